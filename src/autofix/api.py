@@ -61,7 +61,7 @@ def fix(
     report, patched = take(options.choose)
     if report.question and ask is not None:
         report, patched = take(ask(report))
-    report = _completed(report, project, options)
+    report = _completed(report, project, trials, options)
     if cancel is not None and cancel.is_set():
         raise Cancelled
     if apply and patched is not None:
@@ -88,7 +88,7 @@ def check_patch(
         trials.start_first(before)
         from autofix.outcomes.reviewing import review
 
-        return _completed(review(command, before, after, trials, options), before, options)
+        return _completed(review(command, before, after, trials, options), before, trials, options)
 
 
 def mended_cells(name: str, notebook: bytes, diff: str, *, cwd: Path) -> dict[int, str]:
@@ -104,10 +104,14 @@ def mended_cells(name: str, notebook: bytes, diff: str, *, cwd: Path) -> dict[in
     return {int(unit.rpartition("#")[2]): after.text(unit) for unit in after.changed()}
 
 
-def _completed(report: "Report", project: "Project", options: Options) -> "Report":
+def _completed(
+    report: "Report", project: "Project", trials: "Trials", options: Options
+) -> "Report":
     from autofix.source.excerpts import with_excerpts
 
-    return with_excerpts(replace(report, strict=options.strict), project)
+    notes = (*report.run.notes, *trials.habits.held_back_notes)
+    run = replace(report.run, notes=notes, held_back=tuple(trials.habits.held_back))
+    return with_excerpts(replace(report, strict=options.strict, run=run), project)
 
 
 @contextmanager

@@ -33,6 +33,8 @@ class Options:
     choose: int | None = None
     #: A warning gives exit code 1.
     strict: bool = False
+    #: Trials may send, as well as fetch.
+    allow_network: bool = False
 
     def __post_init__(self) -> None:
         timeout, python = self.timeout, self.python
@@ -45,7 +47,7 @@ class Options:
         named = python is None or (isinstance(python, str) and python != "" and "\0" not in python)
         self._require("python", named, "the path or name of an interpreter")
         self._require("device", self.device in ("auto", "cuda", "cpu"), "auto, cuda or cpu")
-        for name in ("unsafe_fixes", "verbose", "until_error", "strict"):
+        for name in ("unsafe_fixes", "verbose", "until_error", "strict", "allow_network"):
             self._require(name, isinstance(getattr(self, name), bool), "true or false")
         for name in ("ignore", "exclude"):
             items = getattr(self, name)

@@ -46,7 +46,12 @@ def agent():
 def test_only_apply_fix_says_that_it_writes(agent):
     tools = agent.portal.call(agent.client.list_tools).tools
     read_only = {tool.name: tool.annotations.read_only_hint for tool in tools}
-    assert read_only == {"diagnose": True, "check_patch": True, "explain": True, "apply_fix": False}
+    assert read_only == {
+        "diagnose": False,
+        "check_patch": False,
+        "explain": True,
+        "apply_fix": False,
+    }
 
 
 def test_a_question_is_asked_and_its_answer_written(agent, tmp_path):

@@ -2,6 +2,7 @@
 
 import pytest
 from runner.helpers import project, write
+from runner.neighbours import interpreter_without_the_kernel
 
 FILES = {
     "train.py": "import safetensors.torch\nimport helper\n",
@@ -13,12 +14,12 @@ FILES = {
 }
 
 
-def _shared(factory, isolation):
+def _shared(factory, isolation, **options):
     home = factory.mktemp(isolation)
     write(home, {"results/table.csv": "1,2", ".cache/torch/hub/kept": ""})
     env = {"AUTOFIX_ISOLATION": isolation, "HOME": str(home), "XDG_CACHE_HOME": f"{home}/.cache"}
     command = ["train.py", "--rate", "0.1"]
-    with project(home / "my project", FILES, command, env, device="cpu") as shared:
+    with project(home / "my project", FILES, command, env, device="cpu", **options) as shared:
         shared.run("")  # Some tests rewrite the script, which the parent must have read by then.
         yield shared
 
@@ -43,4 +44,16 @@ def overlay(warm):
 
 @pytest.fixture(params=["overlay", "fallback"])
 def either(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="package")
+def bare(tmp_path_factory):
+    """With no help from the kernel, as on macOS."""
+    python = interpreter_without_the_kernel(tmp_path_factory.mktemp("bare"))
+    yield from _shared(tmp_path_factory, "auto", python=python)
+
+
+@pytest.fixture(params=["overlay", "fallback", "bare"])
+def anywhere(request):
     return request.getfixturevalue(request.param)

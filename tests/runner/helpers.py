@@ -32,17 +32,23 @@ class Project:
     root: Path
     runner: Runner
 
-    def start(self, source: str, watch: dict | None = None, **modules: str) -> Trial:
+    def afresh(self) -> "Project":
+        """With nothing known from earlier trials."""
+        return Project(self.root, self.runner.for_command([self.runner.entry.name]))
+
+    def start(
+        self, source: str, watch: dict | None = None, as_given: bool = True, **modules: str
+    ) -> Trial:
         files = {self.root / f"{name}.py": text for name, text in modules.items()}
         files[self.runner.entry] = source
         edits = {path: textwrap.dedent(text).encode() for path, text in files.items()}
-        return self.runner.start(edits, watch or {})
+        return self.runner.start(edits, watch or {}, as_given=as_given)
 
-    def run(self, source: str, watch: dict | None = None, **modules: str) -> Outcome:
-        return self.start(source, watch, **modules).result()
+    def run(self, source: str, watch: dict | None = None, **more: object) -> Outcome:
+        return self.start(source, watch, **more).result()
 
-    def prints(self, source: str, **modules: str) -> list[str]:
-        return finished(self.run(source, **modules))
+    def prints(self, source: str, **more: object) -> list[str]:
+        return finished(self.run(source, **more))
 
 
 def finished(outcome: Outcome) -> list[str]:

@@ -1,9 +1,11 @@
 """A trial sees its own writes, and the user's files never do."""
 
 import ctypes
+from multiprocessing.shared_memory import SharedMemory
+from pathlib import Path
 
 import pytest
-from runner.helpers import bare_environment, finished, project, snapshot, write
+from runner.helpers import TRAIN, bare_environment, finished, project, snapshot, write
 
 CARELESS = """
 import glob, io, logging, os, pathlib, shutil, sqlite3, tarfile, tempfile, zipfile
@@ -81,10 +83,80 @@ def test_data_is_not_copied_when_it_is_read_or_renamed(either):
         (either.root / "data/big.bin").unlink()
 
 
-def test_a_download_outlives_its_trial(either):
-    path = "import pathlib, torch; path = pathlib.Path(torch.hub.get_dir(), 'weights')\n"
-    either.prints(path + "path.write_text('fetched')")
-    assert either.prints(path + "print(path.read_text())") == ["fetched"]
+CACHES = (
+    TRAIN
+    + """
+import os, pathlib, shutil
+hub, models = pathlib.Path(torch.hub.get_dir()), pathlib.Path.home() / ".cache/huggingface/hub"
+"""
+)
+
+
+def test_what_the_set_up_downloads_is_kept_and_nothing_else_reaches_a_cache(anywhere):
+    source = """
+(hub / "weights").write_text("fetched")
+(models / "bert/blobs").mkdir(parents=True)
+(models / "bert/blobs/1").write_text("fetched")
+(models / "bert/model").symlink_to("blobs/1")
+(hub / "kept").write_text("replaced")
+os.rename(hub / "old", hub / "renamed")
+unfinished = open(hub / "unfinished", "w")
+train()
+torch.save(model.state_dict(), hub / "weights"), torch.save(model.state_dict(), hub / "head.pt")
+shutil.rmtree(models)
+"""
+    cache = anywhere.root.parent / ".cache"
+    write(cache, {"torch/hub/old/rows": "rows"})
+    anywhere.prints(CACHES + source)
+    files = {str(p.relative_to(cache)): p.read_text() for p in cache.rglob("*") if p.is_file()}
+    files.pop("torch/hub/renamed/rows", "")  # Without privileges, renaming a folder copies it.
+    assert files == {
+        "torch/hub/kept": "",
+        "torch/hub/old/rows": "rows",
+        "torch/hub/weights": "fetched",
+        "huggingface/hub/bert/blobs/1": "fetched",
+        "huggingface/hub/bert/model": "fetched",
+    }
+    assert not [path for path in cache.rglob("renamed") if not any(path.iterdir())]
+    assert anywhere.prints(CACHES + "print((hub / 'weights').read_text())") == ["fetched"]
+
+
+def test_an_edited_set_up_adds_nothing_to_a_cache(either):
+    before = snapshot(either.root.parent)
+    either.prints(CACHES + "(hub / 'edited').write_text('other'); train()", as_given=False)
+    assert snapshot(either.root.parent) == before
+
+
+def test_other_processes_shared_memory_is_left_alone(anywhere):
+    segment = SharedMemory(create=True, size=4)
+    source = f"""
+        import os
+        from multiprocessing.shared_memory import SharedMemory
+        segment = SharedMemory({segment.name!r})
+        print(bytes(segment.buf[:4]))
+        segment.buf[:4] = b"lost"
+        segment.unlink()
+        os.system("echo lost > /dev/shm/{segment.name}; rm -f /dev/shm/{segment.name} | cat")
+    """
+    try:
+        segment.buf[:4] = b"data"
+        assert anywhere.prints(source) == ["b'data'"]
+        assert Path("/dev/shm", segment.name).read_bytes() == b"data"
+    finally:
+        segment.close()
+        segment.unlink()
+
+
+def test_no_program_changes_a_file_or_its_mode(anywhere):
+    source = """
+        import os, subprocess
+        os.system("chmod 600 model.pt; touch -d 2001-01-01 train.log | cat; echo lost > model.pt")
+        subprocess.run(["chmod", "-R", "700", "runs"])
+        os.fchmod(os.open("helper.py", os.O_RDONLY), 0o600)
+    """
+    before = snapshot(anywhere.root)
+    anywhere.prints(source)
+    assert snapshot(anywhere.root) == before
 
 
 NATIVE_WRITE = "import os; os.system('echo lost > model.pt'); print(open('model.pt').read())"

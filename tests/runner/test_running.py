@@ -81,14 +81,27 @@ def test_a_script_ends_after_its_threads_and_exit_handlers(warm):
     assert warm.prints(source) == ["thread", "handler"]
 
 
-def test_trackers_and_windows_are_off_whatever_the_script_asks(warm):
+WANDB = """
+import types
+def init(mode, project): return types.SimpleNamespace(mode=mode)
+def login(key): print("logged in with", key)
+class Api:
+    def __init__(self, overrides): self.home = overrides
+    def artifact(self, name, type): return f"{self.home['project']}/{name}"
+"""
+
+
+def test_a_wandb_run_and_windows_are_off_but_artifacts_are_fetched(warm):
     source = """
         import os, wandb, matplotlib
         matplotlib.use("TkAgg")
-        print(wandb.init(mode="online"), os.environ["MPLBACKEND"])
+        wandb.login(key="k")
+        run = wandb.init(mode="online", project="birds")
+        print(run.mode, os.environ["MPLBACKEND"])
+        print(run.use_artifact("songs:v1"))
     """
-    stand_ins = {"wandb": "def init(mode): return mode", "matplotlib": "def use(name): 1 / 0"}
-    assert warm.prints(source, **stand_ins) == ["disabled agg"]
+    lines = warm.prints(source, wandb=WANDB, matplotlib="def use(name): 1 / 0")
+    assert lines == ["disabled agg", "logged in with k", "birds/songs:v1"]
 
 
 def test_a_module_runs_with_its_package_and_verbose_copies_its_output(tmp_path, capsys):

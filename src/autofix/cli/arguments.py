@@ -178,6 +178,12 @@ _AT_ONCE: dict[str, Any] = {"callback": _show, "expose_value": False, "is_eager"
 @click.option(
     "--timeout", type=float, metavar="S", help="Seconds that one run may take (default: 180)."
 )
+@click.option(
+    "--allow-network",
+    is_flag=True,
+    default=None,
+    help="Let trials upload and write to servers. They may publish untrained models.",
+)
 @click.option("-v", "--verbose", is_flag=True, help="Show the script's own output.")
 @click.option(
     "--explain",

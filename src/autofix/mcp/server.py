@@ -49,10 +49,13 @@ def build() -> MCPServer:
     server = MCPServer(
         "autofix", instructions=_INSTRUCTIONS, version=version(), log_level="WARNING"
     )
-    reads = ToolAnnotations(read_only_hint=True)
-    for tool in (diagnose, check_patch, explain):
-        server.add_tool(tool, annotations=reads)
-    server.add_tool(apply_fix, annotations=ToolAnnotations(read_only_hint=False))
+    # None that runs the script is read-only: its set-up may download, log in or write to a server.
+    runs = ToolAnnotations(read_only_hint=False, destructive_hint=True, open_world_hint=True)
+    for tool in (diagnose, check_patch, apply_fix):
+        server.add_tool(tool, annotations=runs)
+    server.add_tool(
+        explain, annotations=ToolAnnotations(read_only_hint=True, open_world_hint=False)
+    )
     return server
 
 

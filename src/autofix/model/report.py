@@ -140,6 +140,8 @@ class Run:
     passes: int = 0
     #: What was different from a plain run, such as CUDA being mapped to the CPU.
     notes: tuple[str, ...] = ()
+    #: What trials were kept from sending, each once, such as "POST https://hub.example/upload".
+    held_back: tuple[str, ...] = ()
     #: The script's own traceback, or the end of its output, if it died.
     traceback: str = ""
 

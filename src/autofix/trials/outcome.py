@@ -111,7 +111,8 @@ def _ending(
     if limit == "output":
         return "killed", "the script printed endless output and was stopped", ""
     stops = [report for report in reports if report["ended"] == "stopped"]
-    if stops and (limit != "time" or any(report["trace"].get("fault") for report in stops)):
+    explain_the_wait = any(report["trace"].get("fault") or "held_up" in report for report in stops)
+    if stops and (limit != "time" or explain_the_wait):
         return "stopped", "", ""
     # The first to fail is the cause: a launcher only passes its worker's failure on.
     failure = next((report for report in reports if report["ended"] in ("crashed", "killed")), None)
@@ -124,6 +125,8 @@ def _ending(
         return failure["ended"], failure["reason"], failure["traceback"]
     if code < 0:
         return "killed", _death(-code), stack
+    if code > 0 and launcher and account["held_back"] and reports:
+        return "stopped", "", ""  # Its training ended well, and then its upload did not.
     if code > 0 and launcher:
         return "crashed", f"{launcher} ended with exit status {code}", stack
     if code > 0:

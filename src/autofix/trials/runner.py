@@ -49,7 +49,7 @@ class Runner:
         self.entry = parsed.entry
         self._cancel = cancel or threading.Event()
         self._options, self._command, self._cwd = options, parsed, cwd
-        self._habits = Habits(_plainly_names_cuda(parsed), parsed.launches_workers)
+        self.habits = Habits(_plainly_names_cuda(parsed), parsed.launches_workers)
         self._trials: weakref.WeakSet[Trial] = weakref.WeakSet()
         self._numbers = itertools.count(1)
         # Only a prefix: the process that makes a folder removes it, even if this one is killed.
@@ -60,6 +60,7 @@ class Runner:
             "device": options.device,
             "isolation": isolation,
             "timeout": options.timeout,
+            "allow_network": options.allow_network,
             "folder": f"{self._scratch}-0",
             "tmp": tempfile.gettempdir(),
         }
@@ -86,26 +87,32 @@ class Runner:
         """A runner for another script in the same folder, which shares this one's warm parent."""
         other, parsed = copy.copy(self), parse_command(command, self._cwd, self._options.python)
         other._command, other.entry = parsed, parsed.entry
-        other._habits = Habits(_plainly_names_cuda(parsed), parsed.launches_workers)
+        other.habits = Habits(_plainly_names_cuda(parsed), parsed.launches_workers)
         return other
 
     @property
     def parallel(self) -> int:
         """How many trials may run at once. Known after the first result."""
-        return 1 if self._habits.runs_alone else min(2, cores())
+        return 1 if self.habits.runs_alone else min(2, cores())
 
-    def start(self, files: Mapping[Path, bytes], watch: dict[str, Any]) -> Trial:
-        """Begin a run in which each of `files` has the given content. Does not block."""
+    def start(
+        self, files: Mapping[Path, bytes], watch: dict[str, Any], *, as_given: bool = False
+    ) -> Trial:
+        """Begin a run in which each of `files` has the given content. Does not block.
+
+        A run that is `as_given` does what the user's own would, until it begins to train.
+        """
         files = {**self._unsaved, **files}
         request = {
             "files": {str(path): base64.b64encode(new).decode() for path, new in files.items()},
             "command": self._command.to_json(),
             "watch": watch,
+            "as_given": as_given,
             "timeout": self._options.timeout,
             "verbose": self._options.verbose,
             "folder": f"{self._scratch}-{next(self._numbers)}",
         }
-        trial = Trial(self._launcher, request, self._habits, self._cancel)
+        trial = Trial(self._launcher, request, self.habits, self._cancel)
         self._trials.add(trial)
         return trial
 

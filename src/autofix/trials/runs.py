@@ -12,7 +12,7 @@ from autofix.options import Options
 from autofix.source.project import Project
 from autofix.trials.outcome import Outcome
 from autofix.trials.runner import Runner
-from autofix.trials.trial import Trial
+from autofix.trials.trial import Habits, Trial
 
 SECONDS = 20.0
 #: How many passes a brief run goes on for after the fault.
@@ -71,6 +71,10 @@ class Trials:
     def count(self) -> int:
         return len(self._done)
 
+    @property
+    def habits(self) -> Habits:
+        return self._runner.habits
+
     def prefetch(self, project: Project, watch: Watch) -> None:
         """Start a run that will be needed, if it can go on beside the next one."""
         if len(self._started) + 1 < self._runner.parallel:
@@ -82,7 +86,10 @@ class Trials:
             while len(self._started) >= self._runner.parallel:
                 oldest = next(iter(self._started))
                 self._started.pop(oldest).cancel()
-            self._started[key] = self._runner.start(project.files(), self._config(watch))
+            as_given = not self._done and not self._started
+            self._started[key] = self._runner.start(
+                project.files(), self._config(watch), as_given=as_given
+            )
         return key
 
     def run(self, project: Project, watch: Watch) -> Run:

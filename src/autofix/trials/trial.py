@@ -5,7 +5,7 @@ import json
 import sys
 import threading
 from concurrent.futures import Future, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from autofix.errors import Cancelled, UsageError
@@ -15,6 +15,7 @@ from autofix.trials.launcher import Keeper, Launcher
 from autofix.trials.outcome import Outcome, conclude, faulty_script
 
 _POLL_SECONDS = 0.1
+_MOST_EXCUSED_LINES = 24
 
 
 @dataclass
@@ -27,6 +28,12 @@ class Habits:
     runs_alone: bool = False
     #: Of the scripts that a launcher starts, the arguments of the first that met a fault.
     faulty_script: list[str] | None = None
+    #: What the user's own set-up sent, which is all that an edited one may send.
+    set_up_sends: list[str] = field(default_factory=list)
+    #: What was held back, in order; what came of that; and the lines that failed because of it.
+    held_back: dict[str, None] = field(default_factory=dict)
+    held_back_notes: dict[str, None] = field(default_factory=dict)
+    excused_lines: list[list[str]] = field(default_factory=list)
 
 
 class Trial:
@@ -85,23 +92,40 @@ class Trial:
         # The probe ends a run at an autograd error, even where a notebook's tag expects one.
         known_errors: list[str] = []
         while True:
-            names_cuda = self._habits.names_cuda
-            account = self._attempt(names_cuda, known_errors)
+            habits = self._habits
+            known: dict[str, Any] = {
+                "names_cuda": habits.names_cuda,
+                "known_errors": known_errors,
+                "set_up_sends": list(habits.set_up_sends),
+                "excused_lines": list(habits.excused_lines),
+            }
+            account = self._attempt(known)
+            habits.set_up_sends += account.get("sent", ())
+            habits.held_back.update(dict.fromkeys(account.get("held_back", ())))
             marks = account.get("marks", ())
             expected = [mark for mark in marks if mark.startswith(EXPECTS_ERROR)]
-            if "wants-cuda" in marks and not names_cuda:
-                self._habits.names_cuda = True
+            to_excuse = [
+                line
+                for report in account.get("reports", ())
+                for line in report.get("lines_to_excuse", ())
+                if line not in known["excused_lines"]
+            ]
+            if "wants-cuda" in marks and not known["names_cuda"]:
+                habits.names_cuda = True
             elif expected and faulty_script(account) is not None:
                 known_errors += expected
+            elif to_excuse and len(habits.excused_lines) < _MOST_EXCUSED_LINES:
+                habits.excused_lines += to_excuse
             else:
+                habits.held_back_notes.update(dict.fromkeys(account.get("held_back_notes", ())))
                 return account
 
-    def _attempt(self, names_cuda: bool, known_errors: list[str]) -> dict[str, Any]:
+    def _attempt(self, known: dict[str, Any]) -> dict[str, Any]:
         """The keeper's account of one run."""
         keeper = self._launcher.launch()
         if keeper is None:
             return {"limit": "cancelled"}
-        request = {**self._request, "names_cuda": names_cuda, "known_errors": known_errors}
+        request = {**self._request, **known}
         try:
             with self._lock, contextlib.suppress(BrokenPipeError):
                 if self._cancelled:

@@ -1,4 +1,4 @@
-"""Switch off experiment trackers and windows: a trial is not a run that anyone should see."""
+"""Switch off windows, and the one tracker that cannot be held back: a trial is not for show."""
 
 from __future__ import annotations
 
@@ -12,14 +12,6 @@ from ..system.libraries import when_imported
 _ENVIRONMENT = {
     "WANDB_MODE": "disabled",
     "WANDB_ERROR_REPORTING": "false",
-    "COMET_MODE": "DISABLED",
-    "COMET_START_ONLINE": "0",
-    "COMET_DISABLE_AUTO_LOGGING": "1",
-    "NEPTUNE_MODE": "debug",
-    "CLEARML_OFFLINE_MODE": "1",
-    "SWANLAB_MODE": "disabled",
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    "DISABLE_MLFLOW_INTEGRATION": "TRUE",
     "MPLBACKEND": "agg",
     "QT_QPA_PLATFORM": "offscreen",
     "SDL_VIDEODRIVER": "dummy",
@@ -31,13 +23,7 @@ _ENVIRONMENT = {
 def switch_off() -> None:
     """Set the libraries' own switches, and overrule a script that sets them back."""
     os.environ.update(_ENVIRONMENT)
-    when_imported("wandb", _forcing({"init": {"mode": "disabled"}}))
-    when_imported("wandb", _skipping({"login": True}))
-    when_imported("swanlab", _forcing({"init": {"mode": "disabled"}}))
-    when_imported("neptune", _forcing({"init_run": {"mode": "debug"}}))
-    when_imported("comet_ml", _forcing({"start": {"online": False}}))
-    when_imported("comet_ml", _disable_experiments)
-    when_imported("mlflow.tracking._tracking_service.utils", _keep_mlflow_local)
+    when_imported("wandb", _disable_runs)
     when_imported("matplotlib", _skipping({"use": None}))
     when_imported("matplotlib.pyplot", _skipping({"show": None, "pause": None}))
     when_imported("plotly.io", _skipping({"show": None}))
@@ -47,18 +33,33 @@ def switch_off() -> None:
     when_imported("cv2", _skipping({**dict.fromkeys(windows), "waitKey": -1}))
 
 
-def _forcing(settings: dict[str, dict[str, object]]) -> Callable[[Any], None]:
-    """Have each named function get these keywords, whatever the script passes."""
+def _disable_runs(wandb: Any) -> None:
+    """Its uploads are made by a program of its own, which would retry them for ever."""
+    init, log_in = wandb.init, wandb.login
+    logins: list[Callable[[], object]] = []
 
-    def force(function: Any, forced: dict[str, object]) -> Any:
-        return functools.wraps(function)(lambda *a, **k: function(*a, **{**k, **forced}))
+    def fetch_artifact(artifact: Any, type: str | None = None, *_: Any, **__: Any) -> Any:
+        """A disabled run has no artifacts, but the server can still be asked for one."""
+        if not isinstance(artifact, str):
+            return artifact
+        while logins:
+            logins.pop()()
+        place = {name: value for name, value in home.items() if value}
+        return wandb.Api(overrides=place).artifact(artifact, type=type)
 
-    def apply(owner: Any) -> None:
-        for name, forced in settings.items():
-            if hasattr(owner, name):
-                setattr(owner, name, force(getattr(owner, name), forced))
+    @functools.wraps(init)
+    def init_disabled(*arguments: Any, **keywords: Any) -> Any:
+        home.update({name: keywords.get(name) for name in ("entity", "project")})
+        run = init(*arguments, **{**keywords, "mode": "disabled"})
+        wandb.use_artifact = run.use_artifact = fetch_artifact
+        return run
 
-    return apply
+    def log_in_when_needed(*arguments: Any, **keywords: Any) -> bool:
+        logins.append(functools.partial(log_in, *arguments, **keywords))
+        return True
+
+    home: dict[str, str | None] = {}
+    wandb.init, wandb.login = init_disabled, log_in_when_needed
 
 
 def _skipping(results: dict[str, object]) -> Callable[[Any], None]:
@@ -73,22 +74,3 @@ def _skipping(results: dict[str, object]) -> Callable[[Any], None]:
                 setattr(module, name, skip(getattr(module, name), result))
 
     return apply
-
-
-def _disable_experiments(comet: Any) -> None:
-    if hasattr(comet, "Experiment"):
-        _forcing({"__init__": {"disabled": True}})(comet.Experiment)
-
-
-def _keep_mlflow_local(utils: Any) -> None:
-    """MLflow has no off switch, so its store moves into the trial's scratch folder."""
-    get_store = getattr(utils, "_get_store", None)
-    if get_store is None:
-        return
-
-    def local_store(store_uri: str | None = None, artifact_uri: str | None = None) -> Any:
-        os.environ["MLFLOW_ALLOW_FILE_STORE"] = "true"
-        folder = os.path.join(os.environ["AUTOFIX_TRIAL"], "shared", "mlruns")
-        return get_store(folder, folder)
-
-    utils._get_store = local_store

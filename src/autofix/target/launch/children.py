@@ -8,6 +8,7 @@ import gc
 import os
 import platform
 import sys
+import time
 from typing import Any
 
 from .. import FOLDER
@@ -36,6 +37,7 @@ def join(folder: str) -> None:
     spec = Scratch(folder).read("spec", "json")
     session = Session(spec, main=False)
     files.prepare(spec["isolation"])
+    session.guard()
     files.rejoin(spec)
     quiet.switch_off()
     include(session)
@@ -54,6 +56,7 @@ def join(folder: str) -> None:
             show(kind, error, trace)
 
         sys.excepthook = excepthook
+        atexit.register(_let_collectives_finish)
         atexit.register(session.end, None)
 
     libraries.when_imported("torch", begin)
@@ -63,6 +66,13 @@ def join(folder: str) -> None:
         # The interpreter would read the file on disk, so the script is run from here instead.
         command = {"kind": "script", "target": os.path.abspath(script), "argv": list(sys.argv)}
         run_to_the_end(session, command)
+
+
+def _let_collectives_finish() -> None:
+    """Gloo's thread frees its last tensors late, and aborts if the interpreter is gone by then."""
+    distributed = sys.modules["torch"].distributed
+    if distributed.is_available() and distributed.is_initialized():
+        time.sleep(0.1)
 
 
 def _trace_running_frames() -> None:

@@ -7,21 +7,25 @@ trial or the host ends. Standard input and output carry lines of JSON from and t
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import platform
 import signal
+import socket
 import subprocess
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 from .. import FOLDER
 from ..isolation import files
-from ..system import linux, processes, stacks
+from ..isolation.outside.border import Border
+from ..isolation.outside.warden import Warden
+from ..system import linux, processes, seccomp, stacks
 from ..system.scratch import Scratch, remove_tree
 from . import worker
 from .output import Capture
@@ -33,8 +37,14 @@ _sending = threading.Lock()
 
 def main(setup: dict[str, Any]) -> NoReturn:
     """A keeper with no warm parent."""
-    chosen = {"isolation": files.choose(setup), "isolation_asked": setup["isolation"]}
-    keep({**setup, **chosen}, can_fork=lambda spec: False)
+    choose_protection(setup)
+    keep(setup, can_fork=lambda spec: False)
+
+
+def choose_protection(setup: dict[str, Any]) -> None:
+    """Find out what the kernel can do for this user, and note it in `setup`."""
+    setup["isolation_asked"], setup["isolation"] = setup["isolation"], files.choose(setup)
+    setup["has_warden"] = seccomp.is_available()
 
 
 def keep(setup: dict[str, Any], can_fork: Callable[[dict[str, Any]], bool]) -> NoReturn:
@@ -60,14 +70,19 @@ def _run(spec: dict[str, Any], scratch: Scratch, fork: bool) -> dict[str, Any]:
     scratch.write("spec", "json", spec)
     linux.adopt_orphans()
     (stdout_fd, their_stdout), (stderr_fd, their_stderr) = os.pipe(), os.pipe()
-    pid, wait = (_fork if fork else _spawn)(spec, their_stdout, their_stderr)
+    channel, their_channel = socket.socketpair()
+    pid, wait = (_fork if fork else _spawn)(spec, their_stdout, their_stderr, their_channel)
     try:
+        their_channel.close()
+        if spec["has_warden"]:
+            Warden(Border(spec, scratch), channel).start()
         os.close(their_stdout)
         os.close(their_stderr)
         echo = (lambda text: _send({"output": text})) if spec["verbose"] else None
         stdout = Capture(stdout_fd, echo, head=1 << 20)
         stderr = Capture(stderr_fd, echo, tail=1 << 16)
-        code, limit = _supervise(wait, scratch, began + spec["timeout"], (stdout, stderr))
+        topics = {"keep downloads": functools.partial(_keep_downloads, spec, scratch, pid)}
+        code, limit = _supervise(wait, scratch, topics, began + spec["timeout"], (stdout, stderr))
     finally:
         processes.kill_tree(pid, shares_memory=spec["isolation"] != "overlay")
     command = spec["command"]
@@ -76,6 +91,9 @@ def _run(spec: dict[str, Any], scratch: Scratch, fork: bool) -> dict[str, Any]:
         "limit": limit,
         "reports": [scratch.read("report", name) for name in scratch.names("report")],
         "marks": scratch.names("mark"),
+        "sent": scratch.values("sent"),
+        "held_back": scratch.values("held"),
+        "held_back_notes": scratch.values("note"),
         "stack": stacks.last_seen(scratch),
         "stdout": stdout.text(),
         "stderr": stderr.text(),
@@ -88,7 +106,16 @@ def _run(spec: dict[str, Any], scratch: Scratch, fork: bool) -> dict[str, Any]:
     }
 
 
-def _fork(spec: dict[str, Any], stdout: int, stderr: int) -> tuple[int, Callable[[], int]]:
+def _keep_downloads(spec: dict[str, Any], scratch: Scratch, worker: int, caches: list[str]) -> None:
+    """Only once: by the time that a second rank asks, the first may be training."""
+    if not scratch.is_marked("kept-downloads"):
+        scratch.mark("kept-downloads")
+        files.keep_downloads(spec, worker, caches)
+
+
+def _fork(
+    spec: dict[str, Any], stdout: int, stderr: int, warden: socket.socket
+) -> tuple[int, Callable[[], int]]:
     pid = os.fork()
     if pid == 0:
         try:
@@ -97,16 +124,20 @@ def _fork(spec: dict[str, Any], stdout: int, stderr: int) -> tuple[int, Callable
             for target, fd in enumerate((nothing, stdout, stderr)):
                 os.dup2(fd, target)
                 os.close(fd)
-            worker.work(spec)
+            worker.work(spec, warden)
         finally:
             os._exit(1)
     return pid, lambda: os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
-def _spawn(spec: dict[str, Any], stdout: int, stderr: int) -> tuple[int, Callable[[], int]]:
+def _spawn(
+    spec: dict[str, Any], stdout: int, stderr: int, warden: socket.socket
+) -> tuple[int, Callable[[], int]]:
     boot = os.path.join(FOLDER, "boot.py")
+    passed = [warden.fileno()] if spec["has_warden"] else []
     process = subprocess.Popen(
-        [sys.executable, boot, "worker", json.dumps(spec["folder"])],
+        [sys.executable, boot, "worker", json.dumps([spec["folder"], passed])],
+        pass_fds=passed,
         stdin=subprocess.DEVNULL,
         stdout=stdout,
         stderr=stderr,
@@ -116,7 +147,11 @@ def _spawn(spec: dict[str, Any], stdout: int, stderr: int) -> tuple[int, Callabl
 
 
 def _supervise(
-    wait: Callable[[], int], scratch: Scratch, deadline: float, streams: tuple[Capture, ...]
+    wait: Callable[[], int],
+    scratch: Scratch,
+    topics: Mapping[str, Callable[[Any], object]],
+    deadline: float,
+    streams: tuple[Capture, ...],
 ) -> tuple[int, str | None]:
     """Wait for the worker's exit status, or for a reason not to: the limit that it met."""
     codes: list[int] = []
@@ -137,7 +172,8 @@ def _supervise(
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), lambda *_: over.set())
     while not over.wait(_POLL_SECONDS):
-        if os.path.exists(scratch.path("mark", "over")):
+        scratch.answer(topics)
+        if scratch.is_marked("over"):
             return 0, None
         if any(stream.endless for stream in streams):
             return 0, "output"

@@ -25,7 +25,7 @@ def main(setup: dict[str, Any]) -> None:
     gc.disable()
     host = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    setup["isolation"] = files.choose(setup)
+    keeper.choose_protection(setup)
     linux.die_with_parent()
     files.prepare(setup["isolation"])
     quiet.switch_off()

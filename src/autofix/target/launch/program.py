@@ -11,6 +11,7 @@ import site
 import subprocess
 from typing import Any, NoReturn
 
+from ..isolation import files
 from ..isolation.files import landlock
 from ..system.failure import BadInput
 from .children import STARTUP
@@ -18,21 +19,27 @@ from .session import Session
 
 
 def _require_protection(spec: dict[str, Any]) -> None:
-    """Only the kernel can keep a shell's own writes from the user's files."""
-    if spec["isolation_asked"] == "auto" and not landlock.version():
+    """Only the kernel can contain a shell, and the programs that it starts."""
+    launcher = spec["command"]["argv"][0]
+    if not files.contains_programs(spec):
         raise BadInput(
-            f"this system cannot protect your files from what {spec['command']['argv'][0]} "
-            "writes outside Python. Name the Python script instead, or set "
-            "AUTOFIX_ISOLATION=interpreter to run it regardless"
+            f"this system cannot protect your files from what {launcher} writes outside Python. "
+            "Name the Python script instead, or set AUTOFIX_ISOLATION=interpreter to run it "
+            "regardless"
+        )
+    if not (spec["has_warden"] or spec["allow_network"]):
+        raise BadInput(
+            f"this system cannot hold back what {launcher} sends outside Python. Name the Python "
+            "script instead, or give --allow-network to run it regardless"
         )
 
 
 def run(session: Session) -> NoReturn:
     command = session.spec["command"]
+    _require_protection(session.spec)
     if session.spec["isolation"] == "overlay":
         _hook_environments()
     else:
-        _require_protection(session.spec)
         _wrap_python(os.path.join(session.scratch.folder, "bin"))
         if landlock.version():
             session.scratch.mark("confined-launcher")
@@ -42,6 +49,7 @@ def run(session: Session) -> NoReturn:
         code = subprocess.call([command["target"], *command["argv"][1:]])
     except OSError as error:
         raise BadInput(f"cannot start {command['target']}: {error.strerror}") from None
+    session.keep_downloads()
     session.exit(code if code >= 0 else 128 - code)
 
 

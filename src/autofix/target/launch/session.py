@@ -6,15 +6,22 @@ import contextlib
 import os
 import re
 import sys
+import threading
 import time
 import traceback
 from typing import Any, NoReturn
 
+from ..isolation import files, outside
+from ..isolation.files.caches import download_caches
+from ..isolation.outside.border import Border
+from ..isolation.outside.excuses import Excuses
 from ..system import failure, stacks
 from ..system.scratch import Scratch
 
 # Ranks move in step, so this is ample for rank 0 to come to the same point.
 _SECONDS_FOR_RANK_ZERO = 3.0
+#: A tracker's exit handler may wait for ever for the uploads that were held back.
+_SECONDS_FOR_EXIT_HANDLERS = 3.0
 
 
 class Session:
@@ -28,6 +35,19 @@ class Session:
         self._watcher: Any = None
         self._delivered = False
         self._mapping = False
+        self._border = Border(spec, self.scratch)
+        self._excuses = Excuses(self._border)
+        self._has_trained = False
+
+    def guard(self) -> None:
+        """Call before the files are protected, which carries out some programs in the view."""
+        contained = files.contains_programs(self.spec)
+        outside.guard_interpreter(self._border, files_are_contained=contained)
+
+    def keep_downloads(self) -> None:
+        """Only from the user's own set-up: an edited one may cache something else."""
+        if self.spec["as_given"] and not self._border.is_training:
+            self.scratch.ask("keep downloads", download_caches(self.spec["cwd"]))
 
     def begin(self) -> None:
         """Start watching. torch is loaded, and the user's code comes next."""
@@ -43,7 +63,7 @@ class Session:
         self.scratch.write("torch", torch.__version__)
         self._mapping = devices.arrange(self.spec, self.scratch)
         stacks.record(self.scratch, self._time_is_up)
-        self._watcher = probe.begin(self.spec["watch"], self._stop, Repairs)
+        self._watcher = probe.begin(self.spec["watch"], self._stop, Repairs, self._trains)
 
     def adopt(self) -> None:
         """Carry on in a process that multiprocessing started, by a fork or otherwise."""
@@ -66,9 +86,21 @@ class Session:
         # A bare device number and a generator fail before anything asks CUDA to start.
         if self._mapping and re.search("accelerator device|CUDA generator|ATen_cuda", str(error)):
             self.scratch.mark("wants-cuda")
-        if not self._delivered:
-            ending = {"ended": "finished"} if error is None else failure.describe(error)
-            self._deliver(self._last_trace(error), ending)
+        if self._delivered:
+            return
+        if self._main:
+            self.keep_downloads()
+        trace = self._last_trace(error)
+        ending: dict[str, Any] = {"ended": "finished"} if error is None else failure.describe(error)
+        if error is not None and not (trace and trace["fault"]):
+            if cause := self._excuses.cause_of(error):
+                ending.update(self._held_up(cause, ending["reason"], trace))
+                ending["lines_to_excuse"] = self._excuses.lines_behind(error)
+        self._deliver(trace, ending)
+        if error is None and self._main and self._has_trained and self.scratch.names("held"):
+            patience = threading.Timer(_SECONDS_FOR_EXIT_HANDLERS, self.scratch.mark, ["over"])
+            patience.daemon = True
+            patience.start()
 
     def refuse(self, problem: dict[str, str]) -> NoReturn:
         self.scratch.write("report", os.getpid(), problem)
@@ -79,8 +111,17 @@ class Session:
         self._flush()
         os._exit(code)
 
+    def _trains(self) -> None:
+        """Called at each backward pass and step, and at the first forward pass."""
+        self._excuses.note_training()
+        if not self._has_trained:
+            self._has_trained = True
+            self.keep_downloads()
+            self._border.close()
+
     def _stop(self, trace: dict[str, Any]) -> NoReturn:
         try:
+            self.keep_downloads()
             self._deliver(trace, {"ended": "stopped"})
             if self._rank() != 0:
                 time.sleep(_SECONDS_FOR_RANK_ZERO)
@@ -95,10 +136,23 @@ class Session:
         try:
             if not self._delivered:
                 trace = self._watcher.end(TimeoutError("the time limit was reached"))
-                self._deliver(trace, {"ended": "timeout"})
+                ending = {"ended": "timeout"}
+                if cause := self._excuses.held_since_training():
+                    ending.update(
+                        self._held_up(cause, "the script waited until the time limit", trace)
+                    )
+                self._deliver(trace, ending)
             time.sleep(60)  # To exit would make the other ranks crash before they are heard.
         finally:
             os._exit(1)
+
+    def _held_up(self, cause: str, reason: str, trace: dict[str, Any] | None) -> dict[str, str]:
+        """An ending that is our doing. A run that has trained is judged as far as it got."""
+        said = f"{reason}, after autofix had held back {cause}"
+        if trace and len(trace["passes"]) > 1:
+            self._border.explain(f"a trial ended early: {said}")
+            return {"ended": "stopped", "held_up": said}
+        return {"reason": f"{said}; --allow-network lets it send"}
 
     def _last_trace(self, error: BaseException | None) -> dict[str, Any] | None:
         try:
@@ -106,7 +160,7 @@ class Session:
         except Exception:
             self.refuse({"bug": traceback.format_exc()})
 
-    def _deliver(self, trace: dict[str, Any] | None, ending: dict[str, str]) -> None:
+    def _deliver(self, trace: dict[str, Any] | None, ending: dict[str, Any]) -> None:
         self._delivered = True
         self._flush()
         report = {

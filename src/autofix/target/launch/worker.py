@@ -6,11 +6,13 @@ import atexit
 import contextlib
 import gc
 import os
+import socket
 import sys
 import traceback
 from typing import Any, NoReturn
 
 from ..isolation import files, quiet
+from ..isolation.outside import warden
 from ..system import failure, linux
 from ..system.scratch import Scratch
 from . import children, program
@@ -19,19 +21,23 @@ from .running import run_to_the_end
 from .session import Session
 
 
-def main(folder: str) -> NoReturn:
-    """A worker in a new interpreter."""
+def main(given: tuple[str, list[int]]) -> NoReturn:
+    """A worker in a new interpreter. It is given its folder, and its line to a warden if any."""
     gc.disable()
+    folder, fds = given
     spec = Scratch(folder).read("spec", "json")
     files.prepare(spec["isolation"])
     quiet.switch_off()
-    work(spec)
+    work(spec, socket.socket(fileno=fds[0]) if fds else None)
 
 
-def work(spec: dict[str, Any]) -> NoReturn:
+def work(spec: dict[str, Any], to_warden: socket.socket | None) -> NoReturn:
     session = Session(spec, main=True)
     try:
+        session.guard()
         files.protect(spec)
+        if spec["has_warden"] and to_warden is not None:
+            warden.submit(spec, to_warden)
         linux.die_with_parent()
         _die_cheaply()
         children.include(session)

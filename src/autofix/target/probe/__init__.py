@@ -19,13 +19,19 @@ def prepare() -> None:
 
 
 def begin(
-    config: dict[str, Any], stop: Callable[[dict[str, Any]], NoReturn], repairs: type[Repairs]
+    config: dict[str, Any],
+    stop: Callable[[dict[str, Any]], NoReturn],
+    repairs: type[Repairs],
+    trains: Callable[[], None],
 ) -> Watcher:
-    """Start watching. `stop` is called with the trace at the first fault or at the budget."""
+    """Start watching. `stop` is called with the trace at the first fault or at the budget.
+
+    `trains` is called before each backward pass and step, and in the first forward pass.
+    """
     prepare()
     stack_size.deepen()
     seed_everything(pin=bool(config.get("pin_seeds")))
-    watcher = Watcher(config, stop, repairs)
+    watcher = Watcher(config, stop, repairs, trains)
     hooks.activate(watcher)
     threads.follow(watcher.enter_thread, watcher.blame.thread_failed)
     return watcher

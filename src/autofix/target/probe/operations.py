@@ -227,6 +227,9 @@ class Operations(TorchFunctionMode):
         result: Any,
         writes: bool,
     ) -> None:
+        if not self._watcher.has_trained and self._watcher.ledger.owners(operands):
+            if private.running_module() is not None:  # or it may only be copying a weight
+                self._watcher.note_training()
         addresses: tuple[int, ...] = ()
         if writes or not private.READS_SAVED:
             addresses = tuple(map(private.address, (*operands, *graph.tensors_in((result,)))))

@@ -48,8 +48,10 @@ class Watcher:
         config: dict[str, Any],
         stop: Callable[[dict[str, Any]], NoReturn],
         repairs: type[Repairs],
+        trains: Callable[[], None],
     ) -> None:
-        self.config, self._stop = config, stop
+        self.config, self._stop, self._trains = config, stop, trains
+        self.has_trained = False
         self.protocol = Protocol(self)
         self.stacks, self.ledger = Stacks(), Ledger(self.protocol.orphans.rank)
         self.cuts = Cuts(self.stacks, self.ledger)
@@ -114,6 +116,10 @@ class Watcher:
             self.repairs.enter_thread()
         if self.traces:
             private.insert_mode(self.operations, private.mode_count())
+
+    def note_training(self) -> None:
+        self.has_trained = True
+        self._trains()
 
     def stop_if_spent(self) -> None:
         if self._disagrees or self._budget.is_spent(len(self._passes), self._inner):
@@ -188,6 +194,7 @@ class Watcher:
 
     def before_step(self, optimizer: torch.optim.Optimizer, may_train: bool) -> None:
         """A home-made step that is given a closure may call it with recording off."""
+        self.note_training()
         self.stepping += 1
         self.only_updates = not may_train
         if self.stepping == 1:
@@ -238,6 +245,7 @@ class Watcher:
         return self._trace(fault, error)
 
     def _before_pass(self, roots: list[torch.Tensor], arguments: dict[str, Any]) -> dict[str, Any]:
+        self.note_training()
         self._note_moves()
         self.stop_if_spent()
         self.loaders.passed()

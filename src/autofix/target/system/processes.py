@@ -68,6 +68,30 @@ def descendants() -> dict[int, str]:
     return dict(found[1:])
 
 
+def ancestors(pid: int) -> Iterator[int]:
+    """On Linux: the parent of a process or thread, then its parent, and so on."""
+    with contextlib.suppress(OSError, IndexError):
+        while pid > 1:
+            pid, _ = _parent_and_name(pid)
+            yield pid
+
+
+def open_files(pid: int) -> dict[int, str]:
+    """On Linux: what each descriptor leads to, such as a path or "socket:[42]"."""
+    found = {}
+    with contextlib.suppress(OSError):
+        for name in os.listdir(f"/proc/{pid}/fd"):
+            with contextlib.suppress(OSError):
+                found[int(name)] = os.readlink(f"/proc/{pid}/fd/{name}")
+    return found
+
+
+def _parent_and_name(pid: int) -> tuple[int, str]:
+    with open(f"/proc/{pid}/stat", "rb") as file:
+        name, _, rest = file.read().partition(b"(")[2].rpartition(b")")
+    return int(rest.split()[1]), os.fsdecode(name)
+
+
 def _table() -> Iterator[tuple[int, int, str]]:
     """Every process's id, parent and name."""
     if sys.platform != "linux":
@@ -75,10 +99,9 @@ def _table() -> Iterator[tuple[int, int, str]]:
         for row in map(bytes.split, table.splitlines()):
             yield int(row[0]), int(row[1]), os.fsdecode(row[-1])
         return
-    for pid in filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb") as file:
-            name, _, rest = file.read().partition(b"(")[2].rpartition(b")")
-            yield int(pid), int(rest.split()[1]), os.fsdecode(name)
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with contextlib.suppress(OSError, IndexError):
+            yield pid, *_parent_and_name(pid)
 
 
 def peak_memory() -> int:

@@ -6,6 +6,8 @@ import contextlib
 import json
 import os
 import shutil
+import time
+from collections.abc import Callable, Mapping
 from typing import Any
 
 
@@ -42,8 +44,32 @@ class Scratch:
 
     def mark(self, name: str) -> None:
         """Record a fact that needs no more than its name."""
-        if not os.path.exists(self.path("mark", name)):
+        if not self.is_marked(name):
             self.write("mark", name)
+
+    def is_marked(self, name: str) -> bool:
+        return os.path.exists(self.path("mark", name))
+
+    def ask(self, topic: str, details: object) -> Any:
+        """Have the keeper do what only it can, from outside the view. Waits for its answer."""
+        name = os.urandom(6).hex()
+        self.write("question", name, [topic, details])
+        while not os.path.exists(self.path("answer", name)):
+            time.sleep(0.002)
+        return self.read("answer", name)
+
+    def answer(self, topics: Mapping[str, Callable[[Any], object]]) -> None:
+        """The keeper's side of `ask`."""
+        for name in self.names("question"):
+            topic, details = self.read("question", name)
+            os.unlink(self.path("question", name))
+            self.write("answer", name, topics[topic](details))
+
+    def values(self, kind: str) -> list[Any]:
+        """In the order in which they were written."""
+        names = self.names(kind)
+        names.sort(key=lambda name: os.stat(self.path(kind, name)).st_mtime_ns)
+        return [self.read(kind, name) for name in names]
 
 
 def remove_tree(folder: str) -> None:

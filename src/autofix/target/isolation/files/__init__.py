@@ -12,8 +12,8 @@ from typing import Any
 from ...system import linux, processes
 from ...system.failure import BadInput
 from ...system.scratch import Scratch, remove_tree
-from . import overlay, redirect
-from .caches import download_caches, is_within
+from . import caches, landlock, overlay, redirect
+from .view import View
 
 
 def choose(setup: dict[str, Any]) -> str:
@@ -42,7 +42,7 @@ def prepare(isolation: str) -> None:
 def protect(spec: dict[str, Any]) -> None:
     """From here on, what this process and its children write stays in the trial's view."""
     if spec["isolation"] == "interpreter":
-        redirect.activate(spec["folder"], spec["cwd"], spec["tmp"], confine=True)
+        redirect.activate(spec["folder"], spec["tmp"], confine=True)
     else:
         try:
             overlay.enter(Scratch(spec["folder"]), _places(spec))
@@ -59,7 +59,24 @@ def protect(spec: dict[str, Any]) -> None:
 def rejoin(spec: dict[str, Any]) -> None:
     """Enter the view in a child interpreter. The kernel's overlay is inherited."""
     if spec["isolation"] == "interpreter":
-        redirect.activate(spec["folder"], spec["cwd"], spec["tmp"], confine=False)
+        redirect.activate(spec["folder"], spec["tmp"], confine=False)
+
+
+def contains_programs(spec: dict[str, Any]) -> bool:
+    """Whether other programs than Python are kept from the user's files, or may have them."""
+    is_waived = spec["isolation_asked"] == "interpreter"
+    return spec["isolation"] == "overlay" or bool(landlock.version()) or is_waived
+
+
+def keep_downloads(spec: dict[str, Any], worker: int, folders: list[str]) -> None:
+    """For the keeper: add to these caches what the trial has made in them."""
+    for cache in folders:
+        if spec["isolation"] == "overlay":
+            for written in overlay.written_at(cache, Scratch(spec["folder"]), worker):
+                caches.add_missing(written, cache, overlay.is_moved)
+        else:
+            view = View(spec["folder"])
+            caches.add_missing(view.upper(cache), cache, view.is_moved)
 
 
 def is_hidden_from_native_code(path: str) -> bool:
@@ -79,8 +96,6 @@ def _places(spec: dict[str, Any]) -> list[str]:
 
 def _replace(path: str, content: bytes, spec: dict[str, Any]) -> None:
     """Write a source file into the view, so that no cached bytecode passes for it."""
-    if any(is_within(path, cache) for cache in download_caches(spec["cwd"])):
-        raise BadInput(f"cannot try an edit of {path}, which is in a download cache")
     os.makedirs(os.path.dirname(path), exist_ok=True)
     before = os.stat(path) if os.path.exists(path) else None
     try:

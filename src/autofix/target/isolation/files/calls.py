@@ -14,7 +14,10 @@ WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _LARGEST_COPY_FOR_METADATA = 1 << 20
 
 READERS = ("stat", "lstat", "readlink", "statvfs", "getxattr", "listxattr")
-METADATA = ("chmod", "lchmod", "chown", "lchown", "chflags", "utime", "setxattr", "removexattr")
+METADATA = (
+    *("chmod", "fchmod", "lchmod", "chown", "fchown", "lchown"),
+    *("chflags", "utime", "setxattr", "removexattr"),
+)
 CREATORS = ("mkdir", "mkfifo", "mknod")
 OTHERS = ("open", "access", "listdir", "scandir", "chdir", "getcwd", "truncate")
 OTHERS_ON_NAMES = ("unlink", "remove", "rmdir", "rename", "replace", "link", "symlink")
@@ -46,6 +49,8 @@ class Calls:
                     real.lstat(target).st_size > _LARGEST_COPY_FOR_METADATA
                     and target == place.lower
                 ):
+                    return None
+                if stat.S_ISFIFO(place.mode) or stat.S_ISCHR(place.mode):  # It cannot be copied.
                     return None
                 target = self.view.for_writing(place)
             return getattr(real, name)(_like(path, target), *arguments, **keywords)

@@ -15,9 +15,9 @@ from typing import Any
 
 from ...system.linux import call
 from ...system.scratch import Scratch
-from .caches import download_caches, is_within
+from .caches import is_within
 
-_NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
+_NEW_MOUNTS, _NEW_IPC, _NEW_USERS = 0x20000, 0x8000000, 0x10000000
 _READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _PRIVATE = 0x1, 0x20, 0x1000, 0x4000, 0x40000
 _KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
 _LARGEST_COPY = 1 << 20
@@ -30,12 +30,12 @@ def enter(scratch: Scratch, places: list[str]) -> None:
     view.show("/")
     if os.path.isdir("/dev/shm"):
         view.show_shared_memory()
-    for folder in (*download_caches(places[0]), scratch.shared):
-        _mount(folder, view.root + folder, _BIND | _RECURSIVE)
+    _mount(scratch.shared, view.root + scratch.shared, _BIND | _RECURSIVE)
+    scratch.write("layers", "json", view.layers)
     os.chroot(view.root)
     os.chdir(places[0])
     if not privileged:
-        _drop_capabilities()
+        _use_capabilities(False)
     for name in ("rename", "replace"):
         setattr(os, name, _moving_folders(getattr(os, name)))
 
@@ -61,17 +61,36 @@ def cover(path: str, content: bytes, scratch: Scratch) -> None:
     source = scratch.path("source", os.urandom(6).hex())
     with open(source, "wb") as file:
         file.write(content)
+    was_using = _use_capabilities(True)
     _mount(source, path, _BIND)
+    _use_capabilities(was_using)
+
+
+def written_at(path: str, scratch: Scratch, worker: int) -> list[str]:
+    """For the keeper: the folders that hold what the trial wrote at a path."""
+    # Some layers are on a tmpfs that only the worker has. The view's root lies beside them.
+    stores = f"/proc/{worker}/root/.."
+    found = [os.path.join(scratch.folder, "root") + path]
+    for folder, layer in scratch.read("layers", "json").items():
+        if is_within(path, folder):
+            found.append(os.path.join(stores, layer, os.path.relpath(path, folder)))
+    return [place.removesuffix("/.") for place in found]
+
+
+def is_moved(path: str) -> bool:
+    """Whether an entry of a layer takes its content from the user's disk."""
+    notes = os.listxattr(path, follow_symlinks=False)
+    return any(note.endswith((".overlay.redirect", ".overlay.metacopy")) for note in notes)
 
 
 def _unshare() -> bool:
-    """Get mounts of our own. Returns whether that took no user namespace."""
+    """Get mounts and System V segments of our own. Returns whether that took no user namespace."""
     user, group = os.geteuid(), os.getegid()
     try:
-        call("unshare", _NEW_MOUNTS)
+        call("unshare", _NEW_MOUNTS | _NEW_IPC)
         privileged = True
     except PermissionError:
-        call("unshare", _NEW_MOUNTS | _NEW_USERS)
+        call("unshare", _NEW_MOUNTS | _NEW_IPC | _NEW_USERS)
         maps = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}
         for name, text in maps.items():
             with open(f"/proc/self/{name}", "w") as file:
@@ -81,10 +100,18 @@ def _unshare() -> bool:
     return privileged
 
 
-def _drop_capabilities() -> None:
-    """A new user namespace grants them all, and the script would then ignore file modes."""
+def _use_capabilities(wanted: bool) -> bool:
+    """Returns whether they were in use. A new user namespace grants them all, and the script would
+    then ignore file modes. They stay permitted, for further mounts, until a program is executed.
+    """
     version_3 = 0x20080522
-    call("capset", (ctypes.c_uint32 * 2)(version_3, 0), (ctypes.c_uint32 * 6)())
+    header, sets = (ctypes.c_uint32 * 2)(version_3, 0), (ctypes.c_uint32 * 6)()
+    call("capget", header, sets)
+    was_using = bool(sets[0])
+    for effective in (0, 3):  # Each half has the effective, permitted and inheritable set.
+        sets[effective] = sets[effective + 1] if wanted else 0
+    call("capset", header, sets)
+    return was_using
 
 
 def _mount(source: str, target: str, flags: int, kind: str = "", options: str = "") -> None:
@@ -110,6 +137,9 @@ class _View:
         self._privileged = privileged
         self._mounts = _mount_points()
         self._numbers = itertools.count()
+        self._folder = scratch.folder
+        #: For each folder with an overlay, where in the scratch folder its changes are.
+        self.layers: dict[str, str] = {}
         self.root, self._disk, self._memory = (
             os.path.join(scratch.folder, name) for name in ("root", "disk", "memory")
         )
@@ -155,10 +185,11 @@ class _View:
             os.mkdir(upper)
             os.mkdir(work)
             self._prepare(path, upper)
-            lower, upper, work = (re.sub(r"([\\,:])", r"\\\1", p) for p in (path, upper, work))
-            layers = f"lowerdir={lower},upperdir={upper},workdir={work},{options}".rstrip(",")
+            escaped = (re.sub(r"([\\,:])", r"\\\1", p) for p in (path, upper, work))
+            layers = "lowerdir={},upperdir={},workdir={},".format(*escaped) + options
             with contextlib.suppress(OSError):
-                _mount("overlay", self.root + path, 0, "overlay", layers)
+                _mount("overlay", self.root + path, 0, "overlay", layers.rstrip(","))
+                self.layers[path] = os.path.relpath(upper, self._folder)
                 return True
         return False
 

@@ -9,8 +9,8 @@ import tempfile
 import types
 from typing import Any
 
-from . import calls, landlock, native, shell
-from .caches import download_caches
+from ...system.libraries import when_imported
+from . import calls, landlock, native, shared_memory, shell
 from .switch import Switch
 from .view import View
 
@@ -36,16 +36,17 @@ def install() -> None:
     native.redirect(lambda: active)
 
 
-def activate(scratch: str, project: str, temporary: str, *, confine: bool) -> None:
+def activate(scratch: str, temporary: str, *, confine: bool) -> None:
     global active
-    caches = download_caches(project)
     _keep_temporary_files(os.path.join(scratch, "tmp"), temporary)
     if confine:
-        landlock.confine([scratch, *caches])
-    active = calls.Calls(View(scratch, caches))
+        landlock.confine([scratch])
+    active = calls.Calls(View(scratch))
     for name, switch in _switches.items():
         switch.target = _open_in_view if name == "io.open" else active.by_name(name)
     shell.redirect(active)
+    segments = os.path.join(scratch, "segments")
+    when_imported("_posixshmem", lambda module: shared_memory.redirect(module, lambda: segments))
 
 
 def _keep_temporary_files(folder: str, usual: str) -> None:

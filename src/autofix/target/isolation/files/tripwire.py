@@ -10,7 +10,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from .caches import is_within
+from .caches import download_caches, is_within
 from .calls import WRITE_FLAGS
 from .switch import Switch
 
@@ -30,6 +30,7 @@ def refusing_writes(project: str, temporary: str) -> Iterator[list[str]]:
     folders += filter(None, map(os.environ.get, ("XDG_CACHE_HOME", "MPLCONFIGDIR")))
     harmless = [os.path.realpath(folder) for folder in folders]
     temporary = os.path.realpath(temporary)
+    caches = download_caches(project)
     made: list[str] = []
 
     def check(path: Any) -> None:
@@ -37,7 +38,9 @@ def refusing_writes(project: str, temporary: str) -> Iterator[list[str]]:
         if os.path.dirname(real) == temporary != project and not os.path.lexists(real):
             made.append(real)
         allowed = [f for f in (*harmless, *made) if not is_within(project, f)]
-        if "__pycache__" not in real and not any(is_within(real, folder) for folder in allowed):
+        is_allowed = "__pycache__" in real or any(is_within(real, folder) for folder in allowed)
+        is_download = os.path.lexists(real) and any(is_within(real, cache) for cache in caches)
+        if is_download or not is_allowed:
             refused.append(real)
             raise WouldWrite(real)
 

@@ -33,7 +33,7 @@ class Place(NamedTuple):
     #: The user's file or folder that lies beneath it, if any.
     lower: str | None
     mode: int
-    #: It is not part of the view: a device, a download cache or the trial's scratch folder.
+    #: It is not part of the view: a device, or the trial's scratch folder.
     outside: bool = False
 
     @property
@@ -46,16 +46,20 @@ def fail(number: int, path: str) -> OSError:
 
 
 class View:
-    def __init__(self, scratch: str, caches: list[str]) -> None:
+    def __init__(self, scratch: str) -> None:
         self._upper = os.path.join(scratch, "upper")
         self._origins = os.path.join(scratch, "origins")
         self._scratch = scratch
-        self._outside = [scratch, *caches]
         #: The user's folders with no link on the way to them. A walk can skip ahead to these.
         self._plain_folders: set[str] = set()
 
     def upper(self, path: str) -> str:
         return _mirror(self._upper, path)
+
+    def is_moved(self, upper: str) -> bool:
+        """Whether something in `upper` takes content from the user's disk."""
+        origin = os.path.join(self._origins + upper[len(self._upper) :], _ORIGIN)
+        return bool(_mode(origin) and _read(origin))
 
     def getcwd(self) -> str:
         cwd: str = real.getcwd()
@@ -100,7 +104,7 @@ class View:
         self, parent: Place, name: str, written: bool, moved: bool
     ) -> tuple[Place, bool, bool]:
         path = os.path.join(parent.path, name)
-        if parent.outside or path in self._outside:
+        if parent.outside or path == self._scratch:
             mode = _mode(path)
             return Place(path, path if mode else None, None, mode, outside=True), False, False
         lower = parent.lower and os.path.join(parent.lower, name)
@@ -127,7 +131,9 @@ class View:
         upper = self.upper(place.path)
         if place.source == upper:
             return upper
-        if stat.S_ISFIFO(place.mode) or stat.S_ISCHR(place.mode):
+        if stat.S_ISFIFO(place.mode):  # The user's pipe leads to another process.
+            return os.devnull
+        if stat.S_ISCHR(place.mode):
             return self.for_reading(place)
         _make_folders(upper if place.is_folder else os.path.dirname(upper))
         if place.source and stat.S_ISLNK(place.mode):
