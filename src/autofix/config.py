@@ -3,7 +3,6 @@
 import glob
 import os
 import re
-import shlex
 import tomllib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any
 from autofix.errors import UsageError
 from autofix.options import Options
 from autofix.report import pages
+from autofix.target.system.words import split_words
 
 _OPTIONS = ("python", "device", "steps", "timeout", "unsafe-fixes", "strict", "ignore", "exclude")
 _KEYS = ("command", "commands", *_OPTIONS)
@@ -107,7 +107,7 @@ def _config(table: Any) -> Config:
 
 def _command(value: object, key: str) -> tuple[str, ...]:
     try:
-        words = shlex.split(value) if isinstance(value, str) else value
+        words = split_words(value) if isinstance(value, str) else value
     except ValueError as error:
         raise UsageError(f"{key} cannot be split into words: {str(error).lower()}") from None
     if not isinstance(words, list) or not all(isinstance(w, str) and "\0" not in w for w in words):

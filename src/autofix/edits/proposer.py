@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import shlex
 import shutil
 import signal
 import subprocess
@@ -17,6 +16,7 @@ from pathlib import Path
 
 from autofix.edits.workspace import Workspace
 from autofix.errors import Cancelled, UsageError
+from autofix.target.system.words import split_words
 
 _MOST_BYTES = 1 << 20
 _POLL_SECONDS = 0.02
@@ -42,7 +42,7 @@ class Proposer:
         self, command: str | Sequence[str], timeout: float, cancel: threading.Event | None = None
     ) -> None:
         try:
-            self._words = shlex.split(command) if isinstance(command, str) else list(command)
+            self._words = split_words(command) if isinstance(command, str) else list(command)
         except ValueError as error:
             reason = str(error).lower()
             raise UsageError(f"the proposer cannot be split into words: {reason}") from None

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -83,10 +84,12 @@ def _entry(words: Sequence[str], cwd: Path, search_path: str) -> Command:
         raise UsageError(f"expected a script or -m, not the interpreter option {first}")
     path = cwd / first
     if not os.path.isfile(path) and not os.path.dirname(first) and path.suffix != ".py":
-        if first == "torchrun":
+        if first in ("torchrun", "torchrun.exe"):
             return _module(_TORCHRUN, rest, cwd)
         if found := shutil.which(first, path=search_path):
             return _console_command(found, rest)
+    if path.suffix.lower() == ".exe" and os.path.isfile(path):
+        return _console_command(str(path), rest)
     if not path.suffix and os.path.isfile(path) and os.access(path, os.X_OK):
         if b"\0" in _head(path):
             return Command("program", os.path.abspath(path), (first, *rest))
@@ -110,10 +113,20 @@ def _module(name: str, arguments: list[str], cwd: Path) -> Command:
 
 
 def _console_command(found: str, arguments: list[str]) -> Command:
-    # On Windows it is a launcher with the script zipped onto its end, which Python can run.
-    is_python = found.lower().endswith(".exe") or _names_python(_head(Path(found)))
+    is_python = _is_zipped_python(found) or _names_python(_head(Path(found)))
     kind: Literal["script", "program"] = "script" if is_python else "program"
     return Command(kind, os.path.abspath(found), (found, *arguments))
+
+
+def _is_zipped_python(path: str) -> bool:
+    """True for pip's launchers on Windows, whose script is zipped onto their end."""
+    if not path.lower().endswith(".exe"):
+        return False
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return "__main__.py" in archive.namelist()
+    except (OSError, zipfile.BadZipFile):
+        return False
 
 
 def _shell_of(path: Path, content: bytes) -> list[str]:

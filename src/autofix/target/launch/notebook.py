@@ -8,11 +8,11 @@ import inspect
 import json
 import linecache
 import os
-import shlex
 import sys
 from typing import Any, NamedTuple
 
 from ..system.scratch import Scratch
+from ..system.words import split_words
 from .magics import RUN_MAGIC, WITH_EFFECT, to_python
 
 #: How a mark begins that stands while a statement runs whose cell is tagged `raises-exception`.
@@ -145,7 +145,7 @@ class _Shell:
     def _run(self, line: str, body: str) -> None:
         import runpy
 
-        words = shlex.split(line)
+        words = split_words(line)
         while words[0].startswith("-"):
             del words[0]
         path = os.path.abspath(words[0] if os.path.exists(words[0]) else f"{words[0]}.py")
@@ -170,4 +170,4 @@ class _Shell:
 
 
 def _operands(line: str) -> list[str]:
-    return [word for word in shlex.split(line, comments=True) if not word.startswith("-")]
+    return [word for word in split_words(line, comments=True) if not word.startswith("-")]

@@ -7,13 +7,23 @@ import sys
 import threading
 from typing import Any, NoReturn
 
-from ..system import failure
+from ..system import failure, stack_size
 from . import entries
 from .session import Session
 
 
 def run_to_the_end(session: Session, command: dict[str, Any]) -> NoReturn:
     """Run the command and end the process, without the interpreter's slow teardown."""
+    stack_size.run_deep(lambda: _run(session, command))
+    # The script's threads and processes may still be training.
+    threading._shutdown()  # type: ignore[attr-defined]
+    session.end(None)
+    atexit._run_exitfuncs()
+    session.exit(0)
+
+
+def _run(session: Session, command: dict[str, Any]) -> None:
+    """Returns only if the command succeeds."""
     try:
         entries.run(command, session.spec)
     except failure.BadInput as error:
@@ -25,8 +35,3 @@ def run_to_the_end(session: Session, command: dict[str, Any]) -> NoReturn:
                 print(failure.own_traceback(error), end="", file=sys.stderr)
             code = error.code if isinstance(error, SystemExit) else 1
             session.exit(code if isinstance(code, int) and code % 256 else 1)
-    # The script's threads and processes may still be training.
-    threading._shutdown()  # type: ignore[attr-defined]
-    session.end(None)
-    atexit._run_exitfuncs()
-    session.exit(0)

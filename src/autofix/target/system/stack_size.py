@@ -5,11 +5,32 @@ from __future__ import annotations
 import functools
 import os
 import sys
-from typing import Any
+from typing import Any, Callable
 
+from . import deep_thread
 from .libraries import when_imported
 
 _WANTED = 512 * 2**20
+#: With this much, the script is better off on the main thread than on a deeper one.
+_ENOUGH = 16 * 2**20
+
+
+def run_deep(work: Callable[[], None]) -> None:
+    """Call `work` on this thread if `deepen` could do its job, or else on one with a deep stack."""
+    if _is_deep():
+        work()
+    else:
+        deep_thread.run(work)
+
+
+def _is_deep() -> bool:
+    # Windows and macOS fix the size of the main thread's stack as the process starts.
+    if sys.platform != "linux":
+        return False
+    import resource
+
+    _, hard = resource.getrlimit(resource.RLIMIT_STACK)
+    return hard == resource.RLIM_INFINITY or hard >= _ENOUGH
 
 
 def deepen() -> None:

@@ -6,12 +6,12 @@ import functools
 import glob
 import os
 import re
-import shlex
 import shutil
 import subprocess
 from pathlib import Path
 from typing import Any
 
+from ...system.words import split_words
 from .calls import Calls
 
 
@@ -64,7 +64,7 @@ def _steps(command: Any, shell: bool) -> list[list[str]]:
     if any(re.search(r"[|&<>`$(){}\n]", part) for part in parts):
         return []
     try:
-        return [list(map(os.path.expanduser, shlex.split(part))) for part in parts]
+        return [list(map(os.path.expanduser, split_words(part))) for part in parts]
     except ValueError:
         return []
 
