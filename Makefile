@@ -31,10 +31,13 @@ test-all: setup
 	$(OLD_PYTHON) $(BIN)/pytest -n 2 --dist loadfile -q -m ''
 
 # With your own CUDA build of torch, as .venv holds the CPU build: make test-gpu PYTHON=...
+# pip runs only if a package is missing. An active environment would train in place of PYTHON.
 test-gpu:
 	$(PYTHON) -c 'import torch; assert torch.cuda.is_available(), "this torch finds no GPU"'
-	$(PYTHON) -m pip install --quiet --editable . pytest pytest-xdist hypothesis numpy
-	$(PYTHON) -m pytest -n 4 -q -m cuda tests/engine tests/runner
+	$(PYTHON) -c 'import click, hypothesis, libcst, nbformat, numpy, pytest, rich, xdist' || \
+		$(PYTHON) -m pip install --quiet click hypothesis libcst nbformat numpy pytest pytest-xdist rich
+	env -u VIRTUAL_ENV -u CONDA_PREFIX PYTHONPATH="$(CURDIR)/src$${PYTHONPATH:+:$$PYTHONPATH}" \
+		$(PYTHON) -m pytest -n 4 -q -m cuda $$(grep -rl --include='test_*.py' mark.cuda tests)
 
 bench-corpus: .venv/.dev
 	$(BIN)/python benchmarks/corpus.py fixtures/cases fixtures/regressions

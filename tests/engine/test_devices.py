@@ -1,8 +1,16 @@
 """Fixtures with backward on autograd's device thread, as on a GPU; and on a real one, if any."""
 
+import json
+import re
+import subprocess
+import sys
+
 import pytest
 from engine.desk import Case, rules
+from engine.device_programs import PROGRAMS
 from engine.plain import trains_rightly
+
+import autofix
 
 ON_THE_DEVICE_THREAD = "import device_thread\n"
 #: Like atomicAdd: the last bit of each gradient differs from run to run.
@@ -46,24 +54,53 @@ def test_on_the_device_thread(desk, name, noise):
     assert trains_rightly(desk, case), report.diff
 
 
-PLAIN = [
-    case
-    for case in Case.all("cases/*")
-    if case.command == ("train.py",) and not case.settings.get("needs") and case.outcome == "right"
-]
+@pytest.fixture
+def gpu():
+    import torch
+
+    # Counting starts no CUDA in this process, which other tests fork.
+    if not torch.cuda.device_count():
+        pytest.skip("no GPU")
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("case", PLAIN[::3], ids=str)
-def test_on_a_gpu(desk, case):
-    import torch
-
-    if not torch.cuda.device_count():
-        pytest.skip("no GPU")
+@pytest.mark.parametrize("name", SAMPLE)
+def test_a_fixture_on_a_gpu(desk, gpu, name):
+    """None of the sample makes a tensor that the default device would leave on the CPU."""
+    (case,) = Case.all(f"cases/{name}")
     report = mended(desk, case, ON_THE_GPU)
-    if "can't convert cuda" in report.run.traceback or "generator" in report.run.traceback.lower():
-        pytest.skip("the program itself works only on the CPU")
-    expected = case.settings["expect"]
-    assert report.status == {"fixed": "fixable"}.get(expected, expected), report.summary
+    assert report.status == "fixable", report.summary
     assert report.run.device != "cpu"
-    assert rules(report) == rules(mended(desk, case, ""))
+    cause = report.findings[0].cause
+    assert f"{cause.path}:{cause.line}" in case.settings["cause"]
+
+
+QUICK = ("autocast-with-a-scaler",)
+RUNS = [
+    *(pytest.param(name, "cuda", marks=pytest.mark.cuda) for name in PROGRAMS),
+    *(pytest.param(n, "cpu", marks=() if n in QUICK else pytest.mark.slow) for n in PROGRAMS),
+]
+
+
+@pytest.mark.parametrize(("name", "device"), RUNS)
+def test_a_program_is_mended_and_then_trains_as_its_right_form_does(
+    tmp_path, request, name, device
+):
+    if device == "cuda":
+        request.getfixturevalue("gpu")
+    program = PROGRAMS[name]
+    (tmp_path / "train.py").write_text(program.source(device))
+    options = autofix.Options(python=sys.executable)
+    report = autofix.fix(["train.py"], cwd=tmp_path, apply=True, options=options)
+    assert (report.status, rules(report)) == ("fixed", [program.rule]), autofix.render(report)
+    assert report.verification.evidence == "reference"
+    assert (report.run.device == "cpu") == (device == "cpu")
+
+    (tmp_path / "right.py").write_text(program.source(device).replace(*program.fix))
+    both = "import runpy; runpy.run_path('train.py'); runpy.run_path('right.py')"
+    plain = subprocess.run(
+        [sys.executable, "-c", both], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert plain.returncode == 0, plain.stderr
+    ours, right = map(json.loads, re.findall(r"(?m)^weights (.*)", plain.stdout))
+    assert ours == pytest.approx(right, rel=2e-3, abs=2e-4)
