@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from autofix.config import Config, parse_config
     from autofix.errors import Cancelled, UsageError
     from autofix.model.report import Choice, Finding, Location, Report
+    from autofix.model.secrets import mask_secrets
     from autofix.options import Options
     from autofix.report.formats import render
 
@@ -22,6 +23,7 @@ __all__ = [
     "UsageError",
     "check_patch",
     "fix",
+    "mask_secrets",
     "parse_config",
     "render",
 ]
@@ -39,6 +41,7 @@ _HOMES = {
     "check_patch": "api",
     "fix": "api",
     "load_ipython_extension": "ipython.magic",  # What `%load_ext autofix` calls.
+    "mask_secrets": "model.secrets",
     "parse_config": "config",
     "render": "report.formats",
 }

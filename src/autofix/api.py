@@ -10,11 +10,13 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from autofix.edits.proposer import Proposer
 from autofix.errors import Cancelled, UsageError
+from autofix.model.secrets import mask_secrets
 from autofix.options import LONGEST_TIMEOUT, Options
 from autofix.trials import Runner
 
@@ -60,7 +62,7 @@ def fix(
             take = consult(outsider, mending, command, project, trials, options)
     report, patched = take(options.choose)
     if report.question and ask is not None:
-        report, patched = take(ask(report))
+        report, patched = take(ask(_completed(report, project, options)))
     report = _completed(report, project, options)
     if cancel is not None and cancel.is_set():
         raise Cancelled
@@ -107,7 +109,7 @@ def mended_cells(name: str, notebook: bytes, diff: str, *, cwd: Path) -> dict[in
 def _completed(report: "Report", project: "Project", options: Options) -> "Report":
     from autofix.source.excerpts import with_excerpts
 
-    return with_excerpts(replace(report, strict=options.strict), project)
+    return with_excerpts(replace(report, strict=options.strict), project).masked(os.environ)
 
 
 @contextmanager
@@ -122,7 +124,7 @@ def _opened(
     root = Path(cwd or os.getcwd())
     if options.until_error and options.timeout == Options().timeout:
         options = replace(options, timeout=LONGEST_TIMEOUT)
-    with Runner(command, root, options, cancel, notebook) as runner:
+    with _masking_errors(command), Runner(command, root, options, cancel, notebook) as runner:
         from autofix.source.project import Project
         from autofix.trials.runs import Trials
 
@@ -134,9 +136,23 @@ def _opened(
             project.allow(runner.entry.parent)
             if runner.entry.suffix != ".ipynb":  # Only a trial knows which cells must parse.
                 _require_python(project, runner.entry)
-        trials = Trials(runner, options, progress or (lambda _: None))
+        trials = Trials(runner, options, partial(_tell, progress, command))
         trials.progress("running the script under the probe")
         yield project, trials
+
+
+@contextmanager
+def _masking_errors(command: Sequence[str]) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        error.args = (mask_secrets(str(error), command),)
+        raise
+
+
+def _tell(progress: Progress | None, command: Sequence[str], stage: str) -> None:
+    if progress is not None:
+        progress(mask_secrets(stage, command))
 
 
 def _require_python(project: "Project", entry: Path) -> None:

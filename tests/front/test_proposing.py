@@ -166,3 +166,17 @@ def test_the_command_with_a_proposer_and_with_a_pasted_prompt(tmp_path):
     report = json.loads(done.stdout)
     assert (report["status"], "the proposer `cat`" in report["summary"]) == ("fixable", True)
     assert (tmp_path / "train.py").read_text() == ASKS
+
+
+def test_a_proposer_sees_no_secret_and_its_masked_patch_keeps_the_key(propose, search_misses):
+    key = "made" + "up0" * 8
+    remark = f'  # token="{key}"\n'
+    broken, mended = (
+        OVERWRITES.replace("+= 1\n", f"+= 1{remark}"),
+        MENDED.replace("+ 1\n", f"+ 1{remark}"),
+    )
+    report, (prompt,), source = propose(
+        broken, diff_of(broken, mended).replace(key, "*" * len(key))
+    )
+    assert (report.status, source) == ("fixed", mended)
+    assert key not in prompt + render(report, "json")

@@ -14,6 +14,7 @@ from autofix.cli.progress import progress
 from autofix.config import with_flags
 from autofix.errors import UsageError
 from autofix.model.report import Report
+from autofix.model.secrets import mask_secrets
 
 
 def run(request: Request) -> int:
@@ -65,8 +66,9 @@ def _reports(request: Request, asked: list[Report]) -> list[Report]:
             except UsageError as error:
                 if len(commands) == 1:
                     raise
-                raise UsageError(f"`{shlex.join(words)}`: {error}{_written(reports)}") from None
-            reports.append(replace(report, run=replace(report.run, command=words)))
+                shown = mask_secrets(shlex.join(words), words)
+                raise UsageError(f"`{shown}`: {error}{_written(reports)}") from None
+            reports.append(replace(report, run=replace(report.run, command=words)).masked())
     return reports
 
 

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shlex
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +18,7 @@ from autofix.ipython import output
 from autofix.ipython.history import History, Replay
 from autofix.model.report import Report
 from autofix.report.wording import KERNEL_CELLS
+from autofix.target.system.words import split_words
 
 _CHANGES_FOLDER = re.compile(r"(?m)^\s*%?(cd|pushd)\s|\bchdir\(")
 _MOST_REPLAYS = 6
@@ -49,7 +49,7 @@ def load_ipython_extension(shell: Any) -> None:
 
 def _words(line: str) -> list[str]:
     try:
-        return shlex.split(line, comments=True)
+        return split_words(line, comments=True)
     except ValueError as error:
         raise UsageError(f"cannot split the options into words: {str(error).lower()}") from None
 
@@ -70,7 +70,8 @@ def _examine_cells(shell: Any, request: Request, replay: Replay) -> None:
         report, notebook = _replayed(request, replay, folder, progress)
     mended = {}
     if report.status in ("fixable", "fixed"):
-        mended = api.mended_cells(KERNEL_CELLS, notebook, report.diff, cwd=folder)
+        diff = report.exact_diff or report.diff
+        mended = api.mended_cells(KERNEL_CELLS, notebook, diff, cwd=folder)
     output.show(report, request, mended)
     if request.format == "text":
         output.offer(shell, mended)

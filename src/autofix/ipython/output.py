@@ -33,7 +33,8 @@ def progress(shell: Any) -> Iterator[Callable[[str], None] | None]:
 
 def show(report: Report, request: Request, mended: dict[int, str]) -> None:
     if request.format == "diff":
-        print(wording.visible(report.diff or f"{report.status}: {report.summary}\n"), end="")
+        diff = report.exact_diff or report.diff
+        print(wording.visible(diff or f"{report.status}: {report.summary}\n"), end="")
     elif request.format != "text":
         print(render(report, request.format), end="")
     else:

@@ -17,6 +17,7 @@ _ANSWER_THE_QUESTION = "Decide from the source or ask the user, then call apply_
 
 def answer(report: Report, *, own_patch: bool = False) -> dict[str, Any]:
     """`own_patch`: the report is on the agent's patch, which it need not be sent again."""
+    report = report.masked()
     proof = report.verification
     verdict = ": ".join(filter(None, (wording.verdict(report), wording.evidence(report))))
     return _without_blanks(

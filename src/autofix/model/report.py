@@ -1,11 +1,16 @@
 """What autofix found, as plain data. Field names are the keys of the JSON report."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from autofix.model import codec
+from autofix.model import codec, masking
+from autofix.model.secrets import Secrets
 
 SCHEMA = 1
+_MASKED_PATCH = (
+    "a secret in the patch is masked, so git refuses it; --apply and --diff give the real patch"
+)
 
 Status = Literal["healthy", "fixed", "fixable", "unfixed", "inconclusive", "accepted", "rejected"]
 EXIT_CODES: dict[Status, int] = {
@@ -120,11 +125,13 @@ class Choice:
     #: The whole patch, encoded as `Report.diff` is.
     diff: str = ""
     verification: Verification = field(default_factory=Verification)
+    #: The diff with its secrets, where `diff` had to mask one. It is not part of the JSON.
+    exact_diff: str = field(default="", compare=False, repr=False, metadata={"exclude": True})
 
     @property
     def patch(self) -> bytes:
         """The diff as the bytes that `git apply` needs."""
-        return self.diff.encode("utf-8", "surrogateescape")
+        return (self.exact_diff or self.diff).encode("utf-8", "surrogateescape")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -177,6 +184,8 @@ class Report:
     excerpts: tuple[Excerpt, ...] = field(
         default=(), compare=False, repr=False, metadata={"exclude": True}
     )
+    #: The diff with its secrets, where `diff` had to mask one. It is not part of the JSON.
+    exact_diff: str = field(default="", compare=False, repr=False, metadata={"exclude": True})
 
     @property
     def warnings(self) -> tuple[Finding, ...]:
@@ -191,11 +200,20 @@ class Report:
     @property
     def patch(self) -> bytes:
         """The diff as the bytes that `git apply` needs."""
-        return self.diff.encode("utf-8", "surrogateescape")
+        return (self.exact_diff or self.diff).encode("utf-8", "surrogateescape")
+
+    def masked(self, environment: Mapping[str, str] | None = None) -> "Report":
+        """The report with stars for its secrets, and for those of `environment` that it echoes."""
+        secrets = Secrets(self.run.command, masking.texts(self), environment)
+        report: Report = masking.masked(self, secrets)
+        if report.exact_diff or any(choice.exact_diff for choice in report.choices):
+            notes = tuple(dict.fromkeys([*report.run.notes, _MASKED_PATCH]))
+            return replace(report, run=replace(report.run, notes=notes))
+        return report
 
     def to_json(self) -> dict[str, Any]:
         """The object that `--format json` prints."""
-        return {"schema": SCHEMA, **codec.encode(self)}
+        return {"schema": SCHEMA, **codec.encode(self.masked())}
 
     @classmethod
     def from_json(cls, data: object) -> "Report":

@@ -1,5 +1,6 @@
 """Ask an outside proposer where the rules have no patch or a question, and judge its answer."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -80,7 +81,7 @@ class _Inquiry:
             return None
         for number in range(1, _TRIES + 1):
             self._progress(f"asking {name} (try {number} of {_TRIES})")
-            task = prompt.render(self.recorded_in(self._report))
+            task = prompt.render(self.recorded_in(self._report).masked(os.environ))
             answer = self._proposer.ask(task, self._project.root, self._shown)
             self._notes += answer.notes
             if answer.outdated:

@@ -18,5 +18,5 @@ def render(report: "Report", format: Format = "text") -> str:
         raise UsageError(f"format must be one of {', '.join(get_args(Format))}, not {format!r}")
     if format == "json":
         return json.dumps(report.to_json(), indent=2) + "\n"
-    rendered: str = import_module(f"autofix.report.{format}").render(report)
+    rendered: str = import_module(f"autofix.report.{format}").render(report.masked())
     return rendered

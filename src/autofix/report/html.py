@@ -7,6 +7,7 @@ from rich.console import Console
 from rich.text import Text
 
 from autofix.model.report import Report
+from autofix.model.secrets import mask_secrets
 from autofix.report import text, wording
 
 # Mid-tones, which can be read on a light theme and on a dark one.
@@ -31,7 +32,7 @@ def render(report: Report, advice: Sequence[str], cells: Mapping[int, str]) -> s
         lines = "".join(_line(each, console) for each in paragraph)
         blocks.append(f'<div style="margin:0 0 1em;overflow-x:auto">{lines}</div>')
     for number, source in cells.items():
-        code = f'<pre style="{_PRE}pre">{escape(wording.visible(source))}</pre>'
+        code = f'<pre style="{_PRE}pre">{escape(wording.visible(mask_secrets(source)))}</pre>'
         blocks.append(
             f"<details><summary>In [{number}], mended</summary>"
             f'<div style="{_BOX}">{code}</div></details>'

@@ -23,11 +23,15 @@ def merge(reports: Sequence[Report]) -> Report:
     worst = min(reports, key=lambda report: _WORST_FIRST.index(report.status))
     if len(reports) == 1:
         return worst
-    pieces: list[str] = []
-    pending: dict[str, str] = {}
+    # Each file's diff as it is shown, and as it is applied.
+    pieces: list[tuple[str, str]] = []
+    pending: dict[str, tuple[str, str]] = {}
     outcomes = []
     for report in reports:
-        own = {diff_name(piece): piece for piece in file_diffs(report.diff)}
+        both = zip(
+            file_diffs(report.diff), file_diffs(report.exact_diff or report.diff), strict=True
+        )
+        own = {diff_name(exact): (shown, exact) for shown, exact in both}
         outcomes.append(f"`{shlex.join(report.run.command)}` is {report.status}")
         # Patches that were written follow one another; those that were not start from one text.
         if report.status == "fixed":
@@ -38,9 +42,12 @@ def merge(reports: Sequence[Report]) -> Report:
         else:
             outcomes[-1] += " (its patch is left out, as an earlier one changes the same file)"
     findings = {(f.rule, f.cause): f for report in reports for f in report.findings}
+    diff = "".join(shown for shown, _ in pieces)
+    exact_diff = "".join(exact for _, exact in pieces)
     return replace(
         worst,
         summary="; ".join(outcomes) + ".",
-        diff="".join(pieces),
+        diff=diff,
+        exact_diff="" if exact_diff == diff else exact_diff,
         findings=tuple(findings.values()),
     )

@@ -41,6 +41,7 @@ _ANSWER = """\
 Reply with one unified diff, in a code block, against the source exactly as it is shown above. Do
 not edit any file yourself. Name each file as its heading does. Copy two or three unchanged lines
 round each change exactly, with their indentation. Line numbers need only be close. Add no file.
+A row of stars may be a masked secret: copy it as it stands.
 
 ```diff
 --- a/{name}

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from autofix.source.files import diff
 from autofix.source.files.patches import Hunk
 from autofix.source.files.script import encoding_of
+from autofix.source.files.unmasking import MaskError, unmasked
 
 
 class MismatchError(Exception):
@@ -27,6 +28,10 @@ class Fit:
 
 def apply(content: bytes, hunks: list[Hunk]) -> tuple[bytes, list[Fit]]:
     """Match exactly if possible, or else despite what copying a diff as text changes."""
+    try:
+        hunks = unmasked(content, hunks)
+    except MaskError as error:
+        raise MismatchError(str(error)) from None
     with suppress(MismatchError):
         return _apply(diff.split(content), hunks, bytes)
     bom = codecs.BOM_UTF8 if content.startswith(codecs.BOM_UTF8) else b""
