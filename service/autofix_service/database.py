@@ -62,6 +62,14 @@ inputs = sa.Table(
     sa.Column("patch", sa.LargeBinary),
     sa.Column("archive", sa.LargeBinary),
 )
+#: Only the patches that their report shows masked. Choice 0 is the report's own.
+exact_patches = sa.Table(
+    "autofix_exact_patches",
+    metadata,
+    _job_key(),
+    sa.Column("choice", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("patch", sa.LargeBinary, nullable=False),
+)
 events = sa.Table(
     "autofix_events",
     metadata,
@@ -154,6 +162,8 @@ def _create_tables(engine: sa.Engine) -> None:
                 f"The database is in format {found}, and this release reads 1 to {FORMAT}. "
                 "Nothing was changed. Run the release that wrote it, or use a new database."
             )
+        # Format 2 may lack this table. A release that does not know it is not disturbed by it.
+        exact_patches.create(connection, checkfirst=True)
 
 
 def _migrate_from_1(connection: sa.Connection) -> None:

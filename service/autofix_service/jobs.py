@@ -9,8 +9,8 @@ from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
 
-from autofix import Report
-from autofix_service.database import OUTAGES, events, inputs, jobs, lock, now
+from autofix import Report, mask_secrets
+from autofix_service.database import OUTAGES, events, exact_patches, inputs, jobs, lock, now
 from autofix_service.erasure import erase_deleted
 from autofix_service.problems import printable
 from autofix_service.task import Task
@@ -103,6 +103,11 @@ class Jobs:
         query = sa.select(events).where(events.c.job == job, events.c.number > after)
         return self._all(query.order_by(events.c.number))
 
+    def exact_patch(self, job: str, choice: int) -> bytes | None:
+        """The patch of that choice, or for 0 the report's own, if the report shows it masked."""
+        rows = self._all(sa.select(exact_patches).where(exact_patches.c.job == job))
+        return next((row.patch for row in rows if row.choice == choice), None)
+
     def cancel(self, job: str) -> None:
         self._end(job, state="cancelled")
         self._workflows.cancel(job)
@@ -130,13 +135,24 @@ class Jobs:
 
     def add_event(self, job: str, message: str) -> None:
         last = sa.select(sa.func.max(events.c.number)).where(events.c.job == job).scalar_subquery()
+        message = mask_secrets(message)
         event = {"job": job, "number": sa.func.coalesce(last, 0) + 1, "message": printable(message)}
         with self._engine.begin() as connection:
             connection.execute(events.insert().values(event))
 
     def finish(self, job: str, report: Report) -> None:
+        report = report.masked()
+        patches = {
+            choice.number: choice.patch
+            for choice in report.choices
+            # A forged number could be too large for its column.
+            if choice.exact_diff and 0 < choice.number <= len(report.choices)
+        }
+        if report.exact_diff:
+            patches[0] = report.patch
         self._end(
             job,
+            patches=patches,
             state="done",
             status=report.status,
             question=printable(report.question[:_LONGEST_QUESTION]),
@@ -146,7 +162,7 @@ class Jobs:
     def fail(self, job: str, error: str, worker: str | None = None) -> bool:
         """A `worker` is heard only while it holds the job: losing it can be why its run failed."""
         held = [jobs.c.state == "running", jobs.c.worker == worker] if worker else []
-        return self._end(job, *held, state="failed", error=printable(error))
+        return self._end(job, *held, state="failed", error=printable(mask_secrets(error)))
 
     def take_back(self, workers: Collection[str]) -> None:
         """Show the jobs of dead workers as queued again."""
@@ -213,13 +229,23 @@ class Jobs:
                     raise QueueFull
         return ids
 
-    def _end(self, job: str, *only_if: sa.ColumnElement[bool], **outcome: str) -> bool:
+    def _end(
+        self,
+        job: str,
+        *only_if: sa.ColumnElement[bool],
+        patches: dict[int, bytes] | None = None,
+        **outcome: str,
+    ) -> bool:
         """Returns whether this was the job's ending."""
         ending = jobs.update().where(jobs.c.id == job, _is_unfinished, *only_if)
         ending = ending.values(finished=now(self._engine), **outcome)
         with self._engine.begin() as connection:
             if not connection.execute(ending).rowcount:
                 return False
+            for choice, patch in (patches or {}).items():
+                connection.execute(
+                    exact_patches.insert().values(job=job, choice=choice, patch=patch)
+                )
             connection.execute(inputs.delete().where(inputs.c.job == job))
         erase_deleted(self._engine)
         return True

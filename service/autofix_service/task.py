@@ -6,6 +6,7 @@ import shlex
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from autofix import mask_secrets
 from autofix_service.settings import Queue
 
 LONGEST_NAME = 200
@@ -29,7 +30,7 @@ class Task:
 
     @property
     def shown_name(self) -> str:
-        command = shlex.join(self.run)
+        command = mask_secrets(shlex.join(self.run), self.run)
         name = self.name or (f"{self.folder}: {command}" if self.folder else command)
         return name[:LONGEST_NAME]
 

@@ -175,3 +175,18 @@ def test_a_comment_that_only_looks_like_the_summary_is_left_alone(hub, app):
     app.handle(event)
     assert [comment["user"]["login"] for comment in hub.comments] == ["stranger", APP_LOGIN]
     assert hub.comments[0]["body"] == forged
+
+
+def test_a_key_on_the_mended_line_is_never_shown_and_is_pushed_as_it_was(hub, app):
+    key = "made" + "up0" * 8
+    remark = f'+ skip  # token="{key}"'
+    broken = BROKEN.replace("+= skip", remark.replace("+", "+="))
+    app.handle(
+        hub.open_pull(
+            {"train.py": HEALTHY, **configured(f"train.py --token {key}")}, {"train.py": broken}
+        )
+    )
+    assert hub.reviews == []
+    app.handle(hub.say("/autofix apply"))
+    assert hub.read("train.py") == HEALTHY.replace("+ skip", remark).encode()
+    assert key not in str([hub.said_by_bot(), hub.checks])

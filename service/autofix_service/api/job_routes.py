@@ -112,6 +112,8 @@ def get_patch(
         "Content-Type": "text/x-diff",
         "Content-Disposition": 'attachment; filename="autofix.patch"',
     }
+    if exact := backend.jobs.exact_patch(job, choice or 0):
+        return Response(exact, headers=headers)
     report = Report.from_json(json.loads(row.report))
     if choice is None:
         return Response(report.patch, headers=headers)

@@ -76,7 +76,7 @@ def examine(plan: Plan, clone: Clone, engine: Engine) -> Outcome:
         except autofix.UsageError as error:
             return inconclusive(error)
 
-    reports = {command: run(command) for command in plan.commands}
+    reports = {command: run(command).masked() for command in plan.commands}
     fixes: dict[int | None, Fix | None] = {}
     withheld = ""
     try:
@@ -124,6 +124,7 @@ def _taking(reports: Reports, number: int | None) -> Reports:
                     status="fixable",
                     summary=f"Choice {number} was taken: {choice.title}",
                     diff=choice.diff,
+                    exact_diff=choice.exact_diff,
                     verification=choice.verification,
                     findings=tuple(replace(finding, fix="") for finding in report.findings),
                     question="",

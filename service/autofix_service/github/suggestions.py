@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
+from autofix import mask_secrets
 from autofix_service.github.fixes import Fix
 
 # Edits this close share a suggestion, so that most fixes are one click and cannot be split.
@@ -43,10 +44,17 @@ def suggest(fix: Fix, diffs: Mapping[str, str]) -> list[Suggestion]:
     suggestions = []
     for path, (before, after) in fix.files.items():
         edits = _edits(before, after, _hunks(diffs.get(path, "")))
-        if not edits:
+        if not edits or _shows_a_secret(edits, after):
             return []
         suggestions += [Suggestion(path, e.start + 1, e.stop, "".join(e.lines)) for e in edits]
     return suggestions if len(suggestions) <= MOST else []
+
+
+def _shows_a_secret(edits: list[_Edit], after: bytes) -> bool:
+    """A suggestion is committed as it is shown, so it cannot be masked."""
+    text = after.decode()
+    secret_lines = set(text.split("\n")) - set(mask_secrets(text).split("\n"))
+    return any(line.removesuffix("\n") in secret_lines for edit in edits for line in edit.lines)
 
 
 def _hunks(diff: str) -> list[range]:

@@ -2,6 +2,8 @@
 
 import re
 
+from autofix import mask_secrets
+
 #: GitHub takes 65,535 at most. Bytes are counted, as that is the stricter reading.
 BODY_LIMIT = 65_000
 
@@ -23,7 +25,7 @@ def fenced(text: str, language: str = "text") -> str:
 
 
 def quoted_error(error: BaseException) -> str:
-    return fenced(clip(str(error), 2_000))
+    return fenced(clip(mask_secrets(str(error)), 2_000))
 
 
 def encodable(text: str) -> str:

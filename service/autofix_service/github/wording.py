@@ -66,7 +66,7 @@ def apply_commands(numbers: Iterable[int]) -> str:
 
 def _sections(command: Command, report: autofix.Report, several: bool) -> Iterator[str]:
     """Ever shorter versions. Markdown is never cut, and a patch is shown whole or not at all."""
-    name = code(clip(shlex.join(command), 300))
+    name = code(clip(autofix.mask_secrets(shlex.join(command), command), 300))
     # A report names its own command only at its end, and only if that was started.
     heading = f"**Command:** {name}" if several or not report.run.command else ""
     for shorter, note in _abridged(report):
@@ -92,6 +92,6 @@ def _abridged(report: autofix.Report) -> Iterator[tuple[autofix.Report, str]]:
         yield replace(brief, choices=()), note
     if report.diff:
         note = "_The patch is too long to show. `autofix --diff` prints it._"
-    bare = replace(brief, diff="", choices=())
+    bare = replace(brief, diff="", exact_diff="", choices=())
     yield bare, note
     yield replace(bare, findings=brief.findings[:1]), note

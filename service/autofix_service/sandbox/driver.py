@@ -1,7 +1,8 @@
 """The program inside the sandbox.
 
 Standard input holds one line of JSON and then the project as a tar. Standard output carries
-one JSON object a line: any number of {"progress"}, then {"report"} or {"error"}.
+one JSON object a line: any number of {"progress"}, then {"report"} or {"error"}. Beside
+the report are its "exact_diffs", by the number of their choice, with 0 for the report's own.
 """
 
 import json
@@ -43,7 +44,10 @@ def main() -> None:
     if report.status not in ("healthy", "fixable", "accepted") and (complaint := disk.complaint()):
         send(error=complaint)
     else:
-        send(report=report.to_json())
+        exact = {0: report.exact_diff} | {
+            choice.number: choice.exact_diff for choice in report.choices
+        }
+        send(report=report.to_json(), exact_diffs=exact)
 
 
 def _unpack(folder: str) -> None:

@@ -64,14 +64,14 @@ def run_autofix(
     if len(inbox.report.choices) > _MOST_CHOICES:
         raise JobError(_MALFORMED)
     for choice in inbox.report.choices:
-        require_edits_within(choice.diff, archive, folder)
+        require_edits_within(choice.exact_diff or choice.diff, archive, folder)
     try:
-        require_edits_within(inbox.report.diff, archive, folder)
+        require_edits_within(inbox.report.exact_diff or inbox.report.diff, archive, folder)
     except JobError:
         if patch is None:
             raise
         # A judged patch may add or remove files. The caller then gets back their own text.
-        return replace(inbox.report, diff=patch.decode("utf-8", "surrogateescape"))
+        return replace(inbox.report, diff=patch.decode("utf-8", "surrogateescape"), exact_diff="")
     return inbox.report
 
 
@@ -82,6 +82,15 @@ def require_edits_within(diff: str, archive: bytes, folder: str = "") -> None:
     prefix = f"{folder}/" if folder else ""
     if strays := [path for path in patched_paths(diff) if prefix + path not in files]:
         raise JobError(f"The job's patch changes {min(strays)!r}, which is not a project file.")
+
+
+def _with_exact_diffs(report: Report, diffs: object) -> Report:
+    if not isinstance(diffs, dict) or not all(isinstance(diff, str) for diff in diffs.values()):
+        raise JobError(_MALFORMED)
+    choices = tuple(
+        replace(choice, exact_diff=diffs.get(str(choice.number), "")) for choice in report.choices
+    )
+    return replace(report, exact_diff=diffs.get("0", ""), choices=choices)
 
 
 class Inbox:
@@ -96,7 +105,9 @@ class Inbox:
         try:
             message = json.loads(line)
             if isinstance(message, dict) and "report" in message:
-                self.report = Report.from_json(message["report"])
+                self.report = _with_exact_diffs(
+                    Report.from_json(message["report"]), message.get("exact_diffs", {})
+                )
                 return
         except (ValueError, OverflowError, RecursionError):
             raise JobError(_MALFORMED) from None

@@ -71,7 +71,8 @@ function pathIn(header) {
 
 /** The text after the hunks, or undefined if any line of theirs differs from `source`. */
 function applyHunks(source, hunks) {
-  if (source === undefined) return undefined;
+  // A masked hunk would put stars where the file has a secret.
+  if (source === undefined || /^@@ .* masked @@$/m.test(hunks)) return undefined;
   const linesOf = (text) => text.match(/[^\n]*\n|[^\n]+/g) ?? [];
   const [old, lines, mended] = [linesOf(source), linesOf(hunks), []];
   let done = 0;
