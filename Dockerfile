@@ -3,10 +3,11 @@
 ARG BASE=python:3.12-slim-trixie
 
 FROM ${BASE} AS system
+# torch.compile builds its kernels with g++, against Python's headers.
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-        bubblewrap ca-certificates git tini \
-        $(python3 -c "import ensurepip" 2>/dev/null || echo python3 python3-venv) \
+        bubblewrap ca-certificates g++ git tini \
+        $(python3 -c "import ensurepip" 2>/dev/null || echo python3 python3-dev python3-venv) \
     && rm -rf /var/lib/apt/lists/*
 
 FROM system AS build
