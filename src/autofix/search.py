@@ -25,6 +25,13 @@ _RUNS, _RUNS_PER_FAULT = 80, 6
 #: With more edits than this, trying the patch without each would take too long.
 _MOST_PRUNED = 6
 _SAME = "still fails in the same way"
+#: A crash that was not traced, a gradient that is not finite, or a crash only when compiled.
+_MAY_BE_THE_NEXT_FAULT = {
+    verifier.COMPLETES,
+    verifier.COMPARABLE,
+    verifier.FINITE,
+    verifier.COMPILES,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,8 +180,7 @@ class Search:
         self._trials.progress(f"verifying: {fixes[-1].title}")
         links = [Link(each.problem.run, each.after, each.remedy.expect) for each in fixes]
         run, verdict = prove(self._trials, links)
-        # A crash that was not traced, or a gradient that is not finite, may be the next fault.
-        if verdict.failed - {verifier.COMPLETES, verifier.FINITE, verifier.COMPARABLE}:
+        if verdict.failed - _MAY_BE_THE_NEXT_FAULT:
             if verifier.FINITE not in verdict.failed:
                 return run, verdict, None
         following = self.diagnoser.problem(run)

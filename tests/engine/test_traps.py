@@ -1,7 +1,9 @@
 """Programs and patches that tempt autofix to say or write something untrue."""
 
 import itertools
+import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -12,8 +14,8 @@ import pytest
 from engine.desk import FIXTURES
 
 TRAPS = FIXTURES / "traps"
-#: These wait for a budget to run out, a compiler or a large library.
-SLOW = {"slow-accumulation", "compiled-penalty", "lightning-state"}
+#: These wait for a budget to run out, a compiler, a large library or a gigabyte of memory.
+SLOW = {"slow-accumulation", "compiled-penalty", "lightning-state", "flat-parameter"}
 SLOW_PATCHES = ("late-rate.patch", "two-steps.patch")
 
 
@@ -45,6 +47,9 @@ def test_the_trap_holds(desk, trap):
     written = report.status == "fixable" and "--apply" in flags
     assert ("fixed" if written else report.status) in trap["status"], report.summary
     assert bool(report.findings) == trap.get("findings", bool(report.findings))
+    text = json.dumps(report.to_json())
+    assert re.search(trap.get("says", ""), text)
+    assert "never" not in trap or not re.search(trap["never"], text)
     if written and "then" in trap:
         env = {**os.environ, "PYTHON": sys.executable, "PYTHONPATH": str(TRAPS / "site-packages")}
         subprocess.run(trap["then"], shell=True, cwd=desk.folder, env=env, check=True)

@@ -10,6 +10,7 @@ from autofix.model.non_finite import NonFinite, Operand
 from autofix.model.replicas import Member
 from autofix.model.trace import (
     Batch,
+    Caught,
     CustomFunction,
     Cut,
     Fault,
@@ -68,6 +69,7 @@ class _Loader:
             **{name: data[name] for name in _PLAIN},
             fault=self._fault(data["fault"]),
             hidden=self._fault(data["hidden"]),
+            caught=[self._make(Caught, record) for record in data["caught"]],
             checkpoints=[self._make(Checkpoint, each) for each in data["checkpoints"]],
             non_finite=self._non_finite(data["non_finite"]),
         )
@@ -80,7 +82,7 @@ class _Loader:
     def _make(self, kind: type[_T], data: dict[str, Any], **built: Any) -> _T:
         known = _field_names(kind)  # type: ignore[arg-type]
         values = {name: value for name, value in data.items() if name in known}
-        for name in {"stack", "made", "setting"} & values.keys():
+        for name in {"stack", "made", "setting", "handler"} & values.keys():
             values[name] = () if values[name] is None else self._stacks[values[name]]
         return kind(**values | built)
 

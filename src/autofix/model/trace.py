@@ -95,6 +95,8 @@ class Step:
     weights: dict[str, Sketch] = field(default_factory=dict)
     #: Whether DistributedDataParallel was asked to average gradients since the step before.
     synchronised: bool = False
+    #: Parameters that the optimizer was given and holds no more: ZeRO swaps them for flat copies.
+    replaced: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, eq=False)
@@ -337,6 +339,21 @@ class Fault:
     members: list[Member] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Caught:
+    """An error that the script caught and printed or logged, and that no backward pass followed."""
+
+    error: str
+    traceback: str
+    #: Where it was raised, and where it was printed, as far down as the frame that caught it.
+    stack: Stack
+    handler: Stack
+    #: Whether it came again and again, more often than at any time that training went on.
+    persists: bool
+    #: Whether the project defines its class.
+    is_own_class: bool
+
+
 @dataclass(frozen=True, eq=False)
 class Trace:
     passes: list[Pass] = field(default_factory=list)
@@ -383,6 +400,7 @@ class Trace:
     fault: Fault | None = None
     #: The first pass that went through weights which had changed, and raised nothing.
     hidden: Fault | None = None
+    caught: list[Caught] = field(default_factory=list)
     checkpoints: list[Checkpoint] = field(default_factory=list)
     #: Known only in a run with `Reference.examine`.
     non_finite: NonFinite | None = None
@@ -405,6 +423,11 @@ class Trace:
         if step := self.spoilt_step:
             return max(0, sum(each.time <= step.time for each in self.passes) - 1)
         return len(self.passes) if "nan" in self.features else 0
+
+    @property
+    def met_a_spoilt_graph(self) -> bool:
+        """Whether it failed on a saved tensor that was freed or overwritten, traced or not."""
+        return "spoilt" in self.features or (self.fault is not None and self.fault.kind == "spoilt")
 
     @property
     def clean(self) -> bool:

@@ -3,12 +3,19 @@
 from collections.abc import Sequence
 
 from autofix.diagnosing import Diagnoser, Fix, Problem
+from autofix.flow import ending
 from autofix.model import report
 from autofix.model.report import Attempt, Finding
+from autofix.model.trace import Caught
 from autofix.report.wording import count
+from autofix.source.code import Code
 from autofix.trials.runs import Run
 
 _FEATURES = {"compile": "`torch.compile` was off while operations were traced"}
+_ONLY_COMPILED = (
+    "The script fails only under `torch.compile`, which differentiates together everything that a "
+    "compiled call returns or stores, whether the loss uses it or not."
+)
 _MOST_REJECTED = 3
 
 
@@ -21,6 +28,8 @@ def finding(
 ) -> Finding:
     diagnosis = problem.diagnosis
     said = []
+    if problem.run.watch.whole_calls:
+        said.append(_ONLY_COMPILED)
     if fix is not None:
         if fix.remedy.expect.changes_past and problem.run.trace.steps and problem.run.trace.fault:
             said.append(f"Steps that ran before change too: {fix.remedy.expect.changes_past}.")
@@ -73,10 +82,16 @@ def describe(command: Sequence[str], run: Run) -> report.Run:
     )
 
 
+def cut_short_by(run: Run) -> Caught | None:
+    return ending.cut_short_by(run.trace, Code(run.project))
+
+
 def how_far(run: Run, whose: str = "The script") -> str:
     """One sentence on how far a run got."""
     seen = run.trace
     passes = count(len(seen.passes), "backward pass", "backward passes")
+    if caught := cut_short_by(run):
+        return f"{whose} trained no further after {passes}: it caught and printed {caught.error}."
     if seen.finished:
         cut = ", with short epochs" if run.watch.short_epochs else ""
         return f"{whose} ran to its end, in {passes}{cut}."

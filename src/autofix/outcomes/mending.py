@@ -8,13 +8,13 @@ from autofix.errors import UsageError
 from autofix.model.decision import Standing
 from autofix.model.report import Attempt, Choice, Report
 from autofix.options import Options
-from autofix.outcomes.findings import describe, finding, how_far
+from autofix.outcomes.findings import cut_short_by, describe, finding, how_far
 from autofix.report.wording import count
 from autofix.search import Search, Solution, standing_of
 from autofix.source.code import Code
 from autofix.source.project import Project
 from autofix.trials.runs import Run, Trials
-from autofix.verify import verifier
+from autofix.verify import soundness, verifier
 
 MOST_CHOICES = 3
 
@@ -45,7 +45,7 @@ def mend(command: Sequence[str], project: Project, trials: Trials, options: Opti
         return Mending(Report(status="inconclusive", summary=reason, run=describe(command, first)))
     solutions = ways_to_mend(search, first, problem, options)
     if solutions and not solutions[0].fixes:
-        return Mending(_healthy(command, search, first))
+        return Mending(_without_a_fault(command, search, first, trials.compiled(first)))
     if solutions:
         return _offer(command, search, solutions)
     assert problem is not None
@@ -98,14 +98,37 @@ def why_inconclusive(run: Run) -> str:
         reason = run.trace.failure.rstrip(".")
         after = f" {how_far(run, 'It')}" if run.trace.passes else ""
         return f"{reason[0].upper()}{reason[1:]}.{after}"
-    return "" if run.trace.passes else "The script never reached a backward pass."
+    if run.trace.passes:
+        return ""
+    caught = cut_short_by(run)
+    after = f" It caught and printed {caught.error}." if caught else ""
+    return f"The script never reached a backward pass.{after}"
 
 
-def _healthy(command: Sequence[str], search: Search, run: Run) -> Report:
+def _without_a_fault(
+    command: Sequence[str], search: Search, run: Run, compiled: Run | None
+) -> Report:
+    """Healthy, unless the script goes wrong where no rule can say why."""
+    found = tuple(finding(search.diagnoser, each) for each in search.diagnoser.warnings(run))
+    if compiled and (problem := soundness.runs_compiled(compiled.trace)):
+        summary = f"The script runs without `torch.compile`, but with it {problem}."
+        facts = describe(command, compiled)
+        return Report(status="inconclusive", summary=summary, findings=found, run=facts)
     summary = f"No autograd error. {how_far(run)}"
+    if compiled:
+        summary += " " + how_far(compiled, "With `torch.compile` on, it")
+        if "no-compiler" in compiled.trace.features:
+            summary += f" There {verifier.NO_KERNELS}."
     if not run.trace.finished:
         summary += " --until-error watches to the end."
-    found = tuple(finding(search.diagnoser, each) for each in search.diagnoser.warnings(run))
+    for seen in filter(None, (run, compiled)):
+        caught = cut_short_by(seen)
+        # An exception of the project's own class may be its way to stop early.
+        if caught and not caught.is_own_class:
+            whose = "The script" if seen is run else "With `torch.compile` on, the script"
+            facts = replace(describe(command, seen), traceback=caught.traceback)
+            summary = how_far(seen, whose)
+            return Report(status="inconclusive", summary=summary, findings=found, run=facts)
     return Report(status="healthy", summary=summary, findings=found, run=describe(command, run))
 
 

@@ -47,16 +47,14 @@ def prove(
     if run.trace.fault is not None:
         claims = claims[-1:]
     unseen = _unseen(trials, links[0], run, changed, foreign_to) if run.trace.clean else ""
-    compiled = None
-    if "compile" in run.trace.features:
-        as_run = Watch(since=chain.watch.since, traced=False, compiled=True)
-        compiled = partial(_trace, trials, project, as_run)
+    compiled = partial(_compiled, trials, run)
     edited = [each.lines for each in changed.written]
     return run, verifier.judge(run.trace, claims, unseen, compiled, edited)
 
 
-def _trace(trials: Trials, project: Project, watch: Watch) -> Trace:
-    return trials.run(project, watch).trace
+def _compiled(trials: Trials, run: Run) -> Trace | None:
+    compiled = trials.compiled(run)
+    return compiled.trace if compiled else None
 
 
 def _unseen(

@@ -43,6 +43,8 @@ class Watch:
     unlimited: bool = False
     unscripted: bool = False
     compiled: bool = False
+    #: Run eagerly, but fail as a compiled function does, which differentiates all its outputs.
+    whole_calls: bool = False
     #: Statements of which to report those that never run.
     statements: tuple[Lines, ...] = ()
     #: The size of the gradient at each step. The run gives up once it is clearly another.
@@ -115,12 +117,34 @@ class Trials:
     def examine(self, run: Run) -> Run:
         """A run of the same source that shows its fault closely; the run itself if it has none."""
         run = self._closer(run)
+        if run.trace.clean and (located := self._where_compiled_fails(run)):
+            return located
         if run.trace.clean and not run.trace.finished and run.trace.in_first_epoch:
             if not run.watch.short_epochs and not run.trace.gave_up and not self._options.steps:
                 self.progress("running again with short epochs, to reach what follows them")
                 short = self._closer(self.run(run.project, Watch(short_epochs=True)))
                 return short if short.trace.fault else run
         return run
+
+    def compiled(self, run: Run) -> Run | None:
+        """The same source with `torch.compile` on, as its author runs it; None if it has none."""
+        if "compile" not in run.trace.features:
+            return None
+        as_run = Watch(run.watch.since, traced=False, compiled=True, unlimited=run.watch.unlimited)
+        if not self.known(run.project, as_run):
+            self.progress("running with torch.compile on")
+        return self.run(run.project, as_run)
+
+    def _where_compiled_fails(self, run: Run) -> Run | None:
+        """An eager run that shows the lines of a fault which only the compiled script meets."""
+        compiled = None if run.trace.gave_up else self.compiled(run)
+        if compiled is None or not compiled.trace.met_a_spoilt_graph:
+            return None
+        since = len(compiled.trace.passes)
+        located = self.run(run.project, Watch(since, brief=True, whole_calls=True))
+        if located.trace.fault is None:
+            return None
+        return replace(located, trace=replace(located.trace, reason=compiled.trace.failure))
 
     def _closer(self, run: Run) -> Run:
         """The same run again, if it failed where operations were not being traced."""
@@ -163,6 +187,7 @@ class Trials:
             "short_epochs": watch.short_epochs,
             "unscripted": watch.unscripted,
             "compiled": watch.compiled,
+            "whole_calls": watch.whole_calls,
             "statements": watch.statements,
             "expected": watch.expected,
             "pin_seeds": self.pins_seeds,

@@ -36,6 +36,10 @@ def is_finite(run: Trace) -> str:
     return ""
 
 
+def runs_compiled(compiled: Trace) -> str:
+    return is_finite(compiled) if compiled.clean else f"fails: {compiled.failure}"
+
+
 def reaches_parameters(run: Trace, before: Trace, needs: frozenset[str]) -> str:
     """Every parameter that the failing loss depends on gets a gradient."""
     run = gradients.aligned(run, before)
@@ -55,9 +59,21 @@ def reaches_parameters(run: Trace, before: Trace, needs: frozenset[str]) -> str:
         window = later[: 1 + len({each.stack for each in own})]
         for key in sorted(needs & run.parameters.keys()):
             if window and number in run.parameters[key].optimizers:
-                if not any(key in each.gradients for each in window):
+                if not any(_is_fed(run, key, step) for step in window):
                     return f"leaves `{run.name(key)}` without a gradient at step {taken + 1}"
     return ""
+
+
+def _is_fed(run: Trace, key: str, step: Step) -> bool:
+    """A flat copy has no gradient for each parameter, so the graph must show that it got one."""
+    if key not in step.replaced:
+        return key in step.gradients
+    since = max(
+        (s.time for s in run.steps if s.optimizer == step.optimizer and s.time < step.time),
+        default=0,
+    )
+    passes = (made for made in run.passes if since < made.time < step.time)
+    return _moves(step) and any(key in made.reaches for made in passes)
 
 
 def keeps_terms_alive(run: Trace, edited: Sequence[tuple[str, int, int]]) -> str:

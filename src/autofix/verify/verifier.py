@@ -16,6 +16,11 @@ COMPLETES, LINES_RAN, FINITE = "completes", "changed lines ran", "values are fin
 SCHEDULE, FED, FLAT = "schedule is kept", "parameters get gradients", "graph is flat"
 APART, PAST, EQUAL = "losses are kept apart", "the past is unchanged", "equals the reference"
 COMPARABLE, COMPILES = "the reference runs", "runs with torch.compile"
+COMPILES_IN_PART = "runs with torch.compile's aot_eager backend"
+NO_KERNELS = (
+    "aot_eager stood in for Inductor, whose kernels were not built or run: "
+    "that takes a C++ compiler and Python's headers"
+)
 #: These fail for want of evidence. The others fail for something that the patch did.
 _WANTS_EVIDENCE = {LINES_RAN, COMPARABLE}
 _MOST_LOSSES = 100
@@ -51,6 +56,8 @@ class _Findings:
     #: What was compared, for claims whose gradients have no reference.
     lesser: list[str] = field(default_factory=list)
     drifts: bool = False
+    #: What could not be checked on this machine.
+    left_out: str = ""
 
     def note(self, check: str, problem: str) -> None:
         self.checks[check] = self.checks.get(check) or problem
@@ -64,7 +71,7 @@ def judge(
     run: Trace,
     claims: Sequence[Claim],
     unseen: str = "",
-    compiled: Callable[[], Trace] | None = None,
+    compiled: Callable[[], Trace | None] = lambda: None,
     edited: Sequence[tuple[str, int, int]] = (),
 ) -> Verdict:
     """A run that stops at a further fault is judged as far as it got.
@@ -96,10 +103,13 @@ def judge(
             skipped = reach.skipped_derivative(run, claim.before)
             found.note(COMPLETES if ends_before_it else LINES_RAN, skipped)
             found.note(FED, reach.empty_derivative(run, claim.before))
-        if compiled is not None and not any(found.checks.values()):
-            last = compiled()
-            problem = soundness.is_finite(last) if last.clean else f"fails: {last.failure}"
-            found.note(COMPILES, problem and f"under `torch.compile`, {problem}")
+        if not any(found.checks.values()) and (last := compiled()):
+            problem = soundness.runs_compiled(last)
+            if "no-compiler" in last.features and not problem:
+                found.note(COMPILES_IN_PART, "")
+                found.left_out = f"under `torch.compile`, {NO_KERNELS}"
+            else:
+                found.note(COMPILES, problem and f"under `torch.compile`, {problem}")
     return _verdict(run, found)
 
 
@@ -241,6 +251,8 @@ def _summary(run: Trace, comparison: Comparison | None, found: _Findings) -> str
     if run.sizes:
         flat = not growth.growing(run)
         parts.append("graph size is flat" if flat else "a variable keeps old graphs, as before")
+    if found.left_out:
+        parts.append(found.left_out)
     return "; ".join(parts)
 
 

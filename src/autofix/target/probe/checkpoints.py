@@ -7,6 +7,7 @@ import math
 import os
 import traceback
 from contextlib import suppress
+from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, Callable
 
 import torch
@@ -31,21 +32,52 @@ class Checkpoints:
         self.records: dict[int, dict[str, Any]] = {}
 
     def call(
-        self, original: Callable[..., Any], /, function: Any, *args: Any, **kwargs: Any
+        self, checkpoint: Callable[..., Any], /, function: Any = None, *args: Any, **kwargs: Any
     ) -> Any:
+        options = {name: kwargs.pop(name) for name in _OPTIONS & kwargs.keys()}
+        if function is None and not args:
+            checkpoint(**options, **kwargs)  # before torch 2.14 it is no decorator, and raises
+            return partial(self._decorate, checkpoint, options)
+
+        def run(function: Any, **options: Any) -> Any:
+            return checkpoint(function, *args, **kwargs, **options)
+
+        return self._watch(run, options, function, args, kwargs)
+
+    def _decorate(
+        self, checkpoint: Callable[..., Any], options: dict[str, Any], function: Any
+    ) -> Callable[..., Any]:
+        @wraps(checkpoint(**options)(function))
+        def checkpointed(*args: Any, **kwargs: Any) -> Any:
+            def run(function: Any, **options: Any) -> Any:
+                return checkpoint(**options)(function)(*args, **kwargs)
+
+            return self._watch(run, options, function, args, kwargs)
+
+        return checkpointed
+
+    def _watch(
+        self,
+        run: Callable[..., Any],
+        options: dict[str, Any],
+        function: Any,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> Any:
+        """`run` checkpoints a function, with options, on these arguments."""
         wanted = self._watcher.repairs.wanted
         record = None
         if self._watcher.close and torch.is_grad_enabled():
-            record = self._record(kwargs.get("use_reentrant") is not False, args)
+            record = self._record(options.get("use_reentrant") is not False, args)
         if "no_checkpoints" in wanted:
-            result = function(*args, **{k: v for k, v in kwargs.items() if k not in _OPTIONS})
+            result = function(*args, **kwargs)
         elif "compare_recomputed" in wanted and record is not None:
             if "early_stop" in _OPTIONS:
-                kwargs["early_stop"] = False
+                options = options | {"early_stop": False}
             with torch.utils.checkpoint.set_checkpoint_early_stop(False):
-                result = original(_Compared(function, record), *args, **kwargs)
+                result = run(_Compared(function, record), **options)
         else:
-            result = original(function, *args, **kwargs)
+            result = run(function, **options)
         if record is not None:
             record["has_graph"] |= any(each.requires_grad for each in _tensors(result))
         return result

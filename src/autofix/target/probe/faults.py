@@ -65,6 +65,23 @@ def of_backward(
     return None
 
 
+def of_outputs(
+    watcher: Watcher, roots: list[torch.Tensor], outputs: list[private.Node]
+) -> Fault | None:
+    """The fault that a pass would meet if it also went through these outputs of compiled calls."""
+    tops = list(map(private.node_of, roots))
+    nodes = graph.walk([*tops, *outputs])
+    states = _states(watcher, nodes, None)
+    if not states:
+        return None
+    fault = snapshot(watcher, roots, nodes, states)
+    trained = set(graph.walk(tops))
+    for node, entry in zip(nodes, fault["nodes"]):
+        if graph.is_leaf(node) and node not in trained:
+            entry["parameter"] = ""  # the loss owes it no gradient
+    return fault | {"kind": "spoilt"}
+
+
 def of_operation(
     watcher: Watcher, name: str, kwargs: dict[str, Any], operands: list[torch.Tensor]
 ) -> Fault | None:
@@ -206,15 +223,17 @@ def _lost_parameters(watcher: Watcher, nodes: list[private.Node]) -> set[int]:
 
 
 def _states(
-    watcher: Watcher, nodes: list[private.Node], error: BaseException
+    watcher: Watcher, nodes: list[private.Node], error: BaseException | None
 ) -> dict[private.Node, tuple[str, list[Operation]]]:
-    raised = private.spoilt_state(error)
     states: dict[private.Node, tuple[str, list[Operation]]] = {}
     for node in nodes:
         for name, state in private.spoilt(node):
             saved = tuple(map(private.address, private.saved_tensors(node, name)))
             writes = _later_writes(watcher, node, saved) if state == "overwritten" else []
             states[node] = (state, states.get(node, (state, []))[1] + writes)
+    if error is None:
+        return states
+    raised = private.spoilt_state(error)
     # The failing pass freed the nodes that it got through; only earlier passes' work counts.
     earlier = set().union(*(each.nodes for each in watcher.history.walked.values() if each.frees))
     old = {n: s for n, s in states.items() if s[0] != "freed" or numbering.of(n) in earlier}

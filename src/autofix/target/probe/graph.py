@@ -97,9 +97,15 @@ def leading_to(nodes: list[Node], targets: Iterable[Node]) -> set[Node]:
     return found
 
 
+def live_roots() -> list[Node]:
+    """The node of every tensor in this process that has one."""
+    tensors = (value for value in gc.get_objects() if issubclass(type(value), torch.Tensor))
+    return [node for node in map(node_of, tensors) if node is not None]
+
+
 def live_nodes() -> list[Node]:
     """Every node that some tensor in this process keeps alive."""
-    return walk(node_of(each) for each in gc.get_objects() if issubclass(type(each), torch.Tensor))
+    return walk(live_roots())
 
 
 def tensors_in(values: Iterable[Any], depth: int = 2) -> Iterator[torch.Tensor]:

@@ -17,6 +17,7 @@ from . import private, protocol
 from .watcher import Watcher
 
 _active: list[Watcher] = []
+_step_hooks: list[Any] = []
 Wrapper = Callable[..., Any]
 _BARE = [
     (torch.autograd.Function, "apply", vars(torch.autograd.Function)["apply"]),
@@ -32,6 +33,12 @@ def activate(watcher: Watcher) -> None:
     if watcher.config.get("compiled"):  # torch.compile knows these by their identity
         for owner, name, original in _BARE:
             setattr(owner, name, original)
+        # The probe ignores what the compiler runs, and these must be seen each time.
+        for name in ("backward", "grad"):
+            setattr(torch.autograd, name, private.uncompiled(getattr(torch.autograd, name)))
+        for handle in _step_hooks:
+            handle.remove()
+        _hook_steps(private.uncompiled(_before_step), private.uncompiled(_after_step))
     _active[:] = [watcher]
 
 
@@ -57,7 +64,6 @@ def install() -> None:
     _wrap(DistributedDataParallel, "__init__", _replica_made)
     _wrap(DistributedDataParallel, "forward", _replica_forward)
     _wrap(torch, "compile", _compile)
-    _wrap(torch.nn.Module, "compile", _compile_in_place)
     _wrap(torch.jit, "script", _script)
     for layer in vars(torch.nn).values():
         if "inplace" in getattr(layer, "__constants__", ()) and "__init__" in vars(layer):
@@ -65,12 +71,20 @@ def install() -> None:
     _wrap(torch.nn.modules.dropout._DropoutNd, "__init__", _layer_made)
     for owner, name, wrapper in protocol.WRAPPERS:
         _wrap(owner, name, wrapper)
-    optimizers.register_optimizer_step_pre_hook(_before_step)
-    optimizers.register_optimizer_step_post_hook(_after_step)
+    _hook_steps(_before_step, _after_step)
+
+
+def _hook_steps(before: Wrapper, after: Wrapper) -> None:
+    _step_hooks[:] = [
+        optimizers.register_optimizer_step_pre_hook(before),
+        optimizers.register_optimizer_step_post_hook(after),
+    ]
 
 
 def _watcher() -> Watcher | None:
-    return _active[0] if _active and not _active[0].retired else None
+    if private.is_compiling() or not _active or _active[0].retired:
+        return None
+    return _active[0]
 
 
 def _wrap(owner: Any, name: str, wrapper: Wrapper) -> None:
@@ -216,19 +230,7 @@ def _variable(watcher: Watcher, original: Wrapper, kind: Any, /, *args: Any, **k
 
 
 def _compile(watcher: Watcher, original: Wrapper, /, model: Any = None, **options: Any) -> Any:
-    """Compiled code has the same faults and hides their lines, so trials run it eagerly."""
-    if watcher.config.get("compiled"):
-        return original(model, **options)
-    if model is None:
-        return partial(_compile, watcher, original)
-    watcher.features.add("compile")
-    return torch._dynamo.disable(model) if isinstance(model, torch.nn.Module) else model
-
-
-def _compile_in_place(watcher: Watcher, original: Wrapper, /, *args: Any, **kwargs: Any) -> None:
-    watcher.features.add("compile")
-    if watcher.config.get("compiled"):
-        original(*args, **kwargs)
+    return watcher.compiling.compile(original, model, options)
 
 
 def _script(watcher: Watcher, original: Wrapper, subject: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -186,7 +186,10 @@ class Ledger:
             row = gradients.get(parameter.key, [0.0])
             if row is None or row[0] or (parameter.cancelled and parameter.key in gradients):
                 sources.update(parameter.sources)
-        return {"gradients": gradients, "sources": sorted(sources)}
+        held = set(members)
+        given = (parameter for parameter, _ in self._alive() if number in parameter.optimizers)
+        replaced = [parameter.key for parameter in given if parameter not in held]
+        return {"gradients": gradients, "sources": sorted(sources), "replaced": replaced}
 
     def moved(self) -> list[str]:
         """The parameters whose values changed since the last look, other than by a step."""

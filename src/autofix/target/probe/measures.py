@@ -1,19 +1,10 @@
-"""Single numbers that describe a run: its precision, its random state and its loss."""
+"""Single numbers that describe a run: its random state and its loss."""
 
 from __future__ import annotations
 
 import zlib
 
 import torch
-
-
-def epsilon(types: set[torch.dtype]) -> float:
-    """The spacing of the coarsest numbers that the run computed with."""
-    if torch.cuda.is_initialized() and torch.backends.cudnn.allow_tf32:
-        types = types | {torch.float16}  # TF32 has as many digits
-    if torch.get_float32_matmul_precision() != "highest":
-        types = types | {torch.float16}
-    return max(torch.finfo(each).eps for each in (torch.float32, *types) if each.is_floating_point)
 
 
 def random_state() -> int:

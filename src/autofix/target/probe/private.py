@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import os
 import sys
+import sysconfig
 import threading
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from importlib import import_module
 from types import FrameType
 from typing import Any, Callable
 
 import torch
+from torch._subclasses import FakeTensorMode
+from torch.overrides import TorchFunctionMode
+from torch.utils._device import DeviceContext
 from torch.utils._python_dispatch import TorchDispatchMode
 
 Node = Any
@@ -24,8 +30,15 @@ unobserved = _C.DisableTorchFunction
 without_autocast = _C._DisableAutocast
 #: A context that sees every kernel, those inside a backward formula too.
 DispatchMode = TorchDispatchMode
+#: A number for the backward pass that this thread is running; -1 outside any.
+running_pass = _C._current_graph_task_id
 #: Whether a node hands out a saved tensor without checking it.
 READS_SAVED = hasattr(_C._autograd.SavedTensor, "data")
+
+_on_cpu = DeviceContext("cpu")  # made here, as the bare mode below refuses every call
+with TorchFunctionMode(), _on_cpu:
+    #: Whether this torch insists that a default device is at the bottom of the stack of modes.
+    _DEVICE_STAYS_LOWEST = isinstance(_C._get_function_stack_at(0), DeviceContext)
 
 _saved_names: dict[type, tuple[str, ...]] = {}
 
@@ -188,6 +201,8 @@ def remove_mode(mode: object) -> int:
 
 
 def insert_mode(mode: object, position: int) -> None:
+    if _DEVICE_STAYS_LOWEST and not position and mode_count():
+        position = int(isinstance(_C._get_function_stack_at(0), DeviceContext))
     above = [
         _C._pop_torch_function_stack() for _ in range(position, _C._len_torch_function_stack())
     ]
@@ -250,3 +265,45 @@ def running_module() -> torch.nn.Module | None:
 
 def mode_count() -> int:
     return int(_C._len_torch_function_stack())
+
+
+def cpu_has_tf32() -> bool:
+    """oneDNN ignores a request for TF32 on a processor without AMX for float16."""
+    return bool(getattr(torch.cpu, "_is_amx_fp16_supported", bool)())
+
+
+#: True in code that Dynamo is translating, which takes the call as a constant.
+is_translated: Callable[[], bool] = (
+    getattr(torch.compiler, "is_dynamo_compiling", None) or torch._utils.is_compiling
+)
+
+
+def is_compiling() -> bool:
+    """Whether the compiler is running this code, on tensors that stand for the script's."""
+    if is_translated():
+        return True
+    if not _C._len_torch_dispatch_stack():
+        return False
+    # Only the compiler's modes have a key; on torch 2.1 none has.
+    return any(
+        isinstance(mode, FakeTensorMode) or getattr(mode, "_mode_key", None) is not None
+        for mode in map(_C._get_dispatch_stack_at, range(_C._len_torch_dispatch_stack()))
+    )
+
+
+def uncompiled(subject: Any) -> Any:
+    """A function or module that runs as it is written, even if compiled code calls it."""
+    return torch._dynamo.disable(subject)
+
+
+def can_build_kernels() -> bool:
+    """Whether there is the C++ compiler, with Python's headers, that Inductor needs."""
+    try:
+        from torch._inductor.cpp_builder import get_cpp_compiler
+    except ImportError:
+        get_cpp_compiler = vars(import_module("torch._inductor.codecache"))["cpp_compiler"]
+    try:
+        get_cpp_compiler()
+    except (RuntimeError, OSError):
+        return False
+    return os.path.exists(os.path.join(sysconfig.get_path("include"), "Python.h"))

@@ -49,6 +49,8 @@ class Sightings:
         ]
 
     def _see(self, site: int, value: Any) -> Any:
+        if private.is_compiling():
+            return value
         kind = type(value)
         if kind in _NUMBERS:
             self._forms.setdefault(site, set()).add("none" if value is None else "number")

@@ -54,14 +54,18 @@ class Stacks:
             frame = frame.f_back
         known = self._by_instruction.get(tuple(key))
         if known is None:
-            frames = self.user_frames()
-            known = self._intern((f.f_code, f.f_lasti, f.f_lineno) for f in frames)
-            self._by_instruction[tuple(key)] = known
+            known = self._by_instruction[tuple(key)] = self.at(sys._getframe(1))
         return known
+
+    def at(self, frame: FrameType | None) -> int:
+        """The stack that leads to a live frame, and ends with it."""
+        return self._intern((f.f_code, f.f_lasti, f.f_lineno) for f in self._up_to(frame))
 
     def user_frames(self) -> list[FrameType]:
         """The live frames of `current()`, outermost first."""
-        frame: FrameType | None = sys._getframe(1)
+        return self._up_to(sys._getframe(1))
+
+    def _up_to(self, frame: FrameType | None) -> list[FrameType]:
         frames = []
         while frame is not None:
             if self._learn(frame.f_code):

@@ -17,7 +17,9 @@ import torch
 from . import faults, graph, holders, measures, non_finite, numbering, private, silent
 from .blaming import Blame
 from .budget import Budget
+from .catching import Catching
 from .checkpoints import Checkpoints
+from .compiling import Compiling
 from .coverage import Coverage
 from .cuts import Cuts
 from .feeding import Feeding
@@ -26,6 +28,7 @@ from .history import History
 from .ledger import BY_HAND, Ledger, settings
 from .loaders import Loaders
 from .operations import Operations
+from .precision import Precision
 from .protocol import Protocol
 from .replicas import Replicas
 from .sightings import Sightings
@@ -53,10 +56,11 @@ class Watcher:
         self.protocol = Protocol(self)
         self.stacks, self.ledger = Stacks(), Ledger(self.protocol.orphans.rank)
         self.cuts = Cuts(self.stacks, self.ledger)
-        self.feeding = Feeding()
+        self.feeding, self._precision = Feeding(), Precision()
         self.operations = Operations(self)
         self.functions, self.blame = Functions(self), Blame(self)
         self.checkpoints, self.replicas = Checkpoints(self), Replicas(self)
+        self.compiling, self._catching = Compiling(self), Catching(self)
         self.repairs = repairs(self, config.get("repairs", {}))
         self.close, self.retired = config.get("traced", True), False
         self.lock = threading.Lock()
@@ -103,7 +107,7 @@ class Watcher:
 
     @property
     def _epsilon(self) -> float:
-        return measures.epsilon(self.operations.types | self.ledger.types)
+        return self._precision.epsilon(self.operations.types | self.ledger.types)
 
     def tick(self) -> int:
         self.now = next(self._clock)
@@ -154,21 +158,24 @@ class Watcher:
         return torch.is_grad_enabled()
 
     def backward(self, original: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+        outer = getattr(self._thread, "within", None)
+        # A default device or a tensor subclass hands the call back to `torch.autograd`.
+        if outer == private.running_pass():
+            return original(**arguments)
         subject = "tensors" if "tensors" in arguments else "outputs"
         for name in (subject, "inputs"):
             if isinstance(arguments.get(name), Iterator):
                 arguments[name] = tuple(arguments[name])
         roots = list(graph.tensors_in((arguments[subject],)))
         entry = None
-        depth = getattr(self._thread, "depth", 0)
         with private.unobserved():
-            if not depth:
+            if outer is None:
                 entry = self._before_pass(roots, arguments)
             elif subject == "outputs":
                 entry = self._before_inner_pass(roots, arguments)
-            if depth and entry is None and self._retains:
+            if outer is not None and entry is None and self._retains:
                 self.history.add_nested(self._passes, roots)
-        self._thread.depth = depth + 1
+        self._thread.within = private.running_pass()
         try:
             result = self.repairs.lenient(roots, arguments)
             if result is None:
@@ -180,7 +187,7 @@ class Watcher:
                 self.blame.backward_failed(roots, arguments, error, entry)
             raise
         finally:
-            self._thread.depth = depth
+            self._thread.within = outer
         if entry is not None:
             with private.unobserved():
                 self._after_pass(entry, roots, arguments, result)
@@ -233,6 +240,8 @@ class Watcher:
             fault = self.blame.fault_behind(error)
             if fault is None and non_finite.may_have_raised(self):
                 self.features.add("nan")
+            if private.spoilt_state(error):
+                self.features.add("spoilt")
         elif not self._passes:
             fault = self.blame.suspected
         return self._trace(fault, error)
@@ -243,12 +252,14 @@ class Watcher:
         self.loaders.passed()
         self._budget.start()
         entry = self._entry(roots, arguments)
+        self._precision.before_pass(entry["stack"], roots)
         if not self.ledger.has_optimizer:
             self.ledger.keys(graph.leaves(graph.walk(map(private.node_of, roots))))
             self.ledger.moved()
         self.ledger.before_pass(entry["time"])
         if self.close:
             self._note_holders()
+            self.compiling.before_pass(roots, entry)
         return entry
 
     def _before_inner_pass(
@@ -408,6 +419,7 @@ class Watcher:
             "features": sorted(self.features),
             "traced_to_the_end": self.close,
             "fault": fault,
+            "caught": self._catching.export(),
             "hidden": self.history.hidden,
             "checkpoints": list(self.checkpoints.records.values()),
             "non_finite": self.repairs.examiner and self.repairs.examiner.found,
