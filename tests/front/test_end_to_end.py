@@ -4,7 +4,8 @@ import json
 import shutil
 
 import pytest
-from front.helpers import CASES, autofix, git, put
+from front.helpers import CASES, OVERWRITES, autofix, git, put
+from runner.neighbours import Neighbours
 
 SCRIPT = """\
 # -*- coding: latin-1 -*-
@@ -51,3 +52,13 @@ def test_a_notebook_is_mended_in_one_line(tmp_path):
     cause = json.loads(done.stdout)["findings"][0]["cause"]
     assert (cause["path"], cause["cell"], cause["line"]) == ("train.ipynb", 4, 8)
     assert notebook.read_bytes() == before.replace(b"  vel += DT", b"  vel = vel + DT")
+
+
+def test_a_script_that_ends_in_an_upload_is_mended_and_uploads_nothing(tmp_path):
+    with Neighbours(tmp_path) as outside:
+        url = f"{outside.names['HTTP']}/models/latest"
+        upload = f"import urllib.request\nurllib.request.urlopen({url!r}, b'weights')\n"
+        put(tmp_path, "train.py", OVERWRITES + upload)
+        done = autofix(tmp_path, "train.py")
+    assert (done.returncode, outside.received) == (1, [])
+    assert f"held back: POST {url}\n" in done.stdout.decode()

@@ -43,7 +43,7 @@ def agent():
         yield Agent(portal, client)
 
 
-def test_only_apply_fix_says_that_it_writes(agent):
+def test_no_tool_that_runs_the_script_claims_to_be_read_only(agent):
     tools = agent.portal.call(agent.client.list_tools).tools
     read_only = {tool.name: tool.annotations.read_only_hint for tool in tools}
     assert read_only == {

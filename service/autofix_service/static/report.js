@@ -73,10 +73,11 @@ function showProof({ summary, reference, checks, parameters, graph_sizes }) {
   ];
 }
 
-function showRun({ python, torch, device, passes, notes }, judged) {
+function showRun({ python, torch, device, passes, notes, held_back = [] }, judged) {
   // A judged job runs the script both with and without the fix, and the evidence has its count.
   const count = !judged && `backward passes completed before any edit: ${passes}`;
-  const facts = [torch && `torch ${torch}`, device, count, ...notes].filter(Boolean);
+  const heldBack = held_back.length > 0 && `held back: ${held_back.join("; ")}`;
+  const facts = [torch && `torch ${torch}`, device, count, heldBack, ...notes].filter(Boolean);
   const parts = facts.map((fact, index) => [index > 0 && " · ", advised(fact)]);
   return python && el("p", { class: "muted footnote" }, parts);
 }

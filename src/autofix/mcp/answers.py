@@ -33,6 +33,7 @@ def answer(report: Report, *, own_patch: bool = False) -> dict[str, Any]:
         choices=[_choice(each) for each in wording.other_choices(report)],
         warnings=wording.warnings_left(report).replace("--unsafe-fixes", "`unsafe_fixes`"),
         notes=list(report.run.notes),
+        held_back=list(report.run.held_back),
         traceback="\n".join(wording.traceback(report).split("\n")[-_TRACEBACK_LINES:]),
         next=_ANSWER_THE_QUESTION if report.question else _NEXT.get(report.status, ""),
     )

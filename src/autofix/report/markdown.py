@@ -52,6 +52,8 @@ def _blocks(report: Report) -> Iterator[str]:
         yield fenced(traceback, "text")
     if conditions := wording.conditions(report):
         yield f"**Ran:** {_prose(conditions)}"
+    if held_back := wording.held_back(report):
+        yield f"**Held back:** {_prose(held_back)}"
     for note in report.run.notes:
         yield f"**Note:** {_prose(note)}"
     if warnings := wording.warnings_left(report):

@@ -148,6 +148,8 @@ def _evidence(report: Report) -> Iterator[Text]:
 def _outcome(report: Report, advice: Sequence[str] | None) -> Iterator[Text]:
     if conditions := wording.conditions(report):
         yield from _said("ran", conditions, "dim", "dim")
+    if held_back := wording.held_back(report):
+        yield from _said("held back", wording.one_line(held_back), "bold cyan")
     for note in dict.fromkeys(report.run.notes):
         yield from _said("note", note, "bold cyan")
     yield from _said(report.status, report.summary, _OUTCOME[report.exit_code])

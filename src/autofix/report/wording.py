@@ -14,6 +14,7 @@ _UNSHOWABLE = re.compile(
 )
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _KERNEL_FRAME = re.compile(rf'File "[^"\n]*{re.escape(KERNEL_CELLS)}#(\d+)"')
+_MOST_HELD_BACK = 6
 _ISOLATION = {
     "overlay": "files protected by an overlay",
     "interpreter": "files protected inside the interpreter",
@@ -199,6 +200,14 @@ def conditions(report: Report) -> str:
     )
     said = ", ".join(part for part in parts if part)
     return f"{shlex.join(run.command)} ({said})" if run.command and said else said
+
+
+def held_back(report: Report) -> str:
+    """What trials were kept from sending; "" if nothing."""
+    sendings = list(report.run.held_back)
+    if len(sendings) > _MOST_HELD_BACK:
+        sendings[_MOST_HELD_BACK - 1 :] = [f"{len(sendings) - _MOST_HELD_BACK + 1} more"]
+    return "; ".join(sendings)
 
 
 def traceback(report: Report) -> str:

@@ -116,7 +116,9 @@ def _map_runtime(usage: Usage) -> None:
         if device != -1:
             usage.note()
 
-    gpu = types.SimpleNamespace(name="cpu", major=8, minor=0, total_memory=16 << 30)
+    gpu = types.SimpleNamespace(
+        name="cpu", gcnArchName="cpu", major=8, minor=0, total_memory=16 << 30
+    )
     answers = {
         **dict.fromkeys(_CHORES),
         "current_device": 0,

@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import os
 import re
-import shlex
 import subprocess
 import sys
 import traceback
 from typing import Any
 
 from ... import FOLDER
+from ...system.words import split_words
 from .border import Border
 from .downloaders import only_downloads, only_prints_a_download
 
@@ -85,7 +85,7 @@ def _steps(command: Any, shell: bool) -> list[list[str]]:
     if any(re.search(r"[<>`$(){}\n]", part) for part in parts):
         return []
     try:
-        return [shlex.split(part) for part in parts]
+        return [split_words(part) for part in parts]
     except ValueError:
         return []
 
