@@ -46,12 +46,28 @@ for piece in torch.randn({steps * frames}, 4).split({frames}):
 
 
 SLOW_START = carried(first="while time.process_time() < 22:\n    sum(range(10**5))\n")
-#: 100 million parameters.
-LARGE = f"""{HEAD}
-net = nn.Sequential(*(m for _ in range(6) for m in (nn.Linear(4096, 4096), nn.Tanh())))
-optimizer = torch.optim.SGD(net.parameters(), lr=0.01, momentum=0.9)
+
+#: Most activations are saved twice: by the layer that makes one, and by the next.
+ACTIVATIONS = f"""{HEAD}
+layers = nn.ModuleList(nn.Linear(256, 256) for _ in range(24))
+optimizer = torch.optim.SGD(layers.parameters(), lr=0.01)
 for _ in range(4):
+    h = torch.randn(32_768, 256)
+    for gate, layer in zip(layers[::2], layers[1::2]):
+        h = gate(h).sigmoid() * layer(h).tanh()
+    loss = h.square().mean()
     optimizer.zero_grad()
-    net(torch.randn(16, 4096)).square().mean().backward()
+    loss.backward()
+    optimizer.step()
+"""
+
+BFLOAT16_WEIGHTS = f"""{HEAD}
+layers = (nn.Linear(4096, 4096, dtype=torch.bfloat16) for _ in range(20))
+net = nn.Sequential(*(m for layer in layers for m in (layer, nn.Tanh())))
+optimizer = torch.optim.SGD(net.parameters(), lr=0.01)
+for _ in range(4):
+    loss = net(torch.randn(8, 4096, dtype=torch.bfloat16)).square().mean()
+    optimizer.zero_grad()
+    loss.backward()
     optimizer.step()
 """

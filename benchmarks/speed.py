@@ -14,7 +14,7 @@ from pathlib import Path
 
 import programs
 
-from autofix.model.reference import COPY_ON_SAVE
+from autofix.model.reference import COPY_ON_SAVE, CUT_AT_STEP, KEEP_GRAPHS, TOLERANT
 from autofix.options import Options
 from autofix.source.project import Project
 from autofix.trials import Outcome, Runner
@@ -132,12 +132,24 @@ def loading() -> None:
 
 
 def memory() -> None:
-    with project(programs.LARGE) as folder:
-        plain = measure([sys.executable, "train.py"], folder)[1]
-        probed = trial(folder, Watch()).peak_memory
-        copying = trial(folder, Watch(repairs=COPY_ON_SAVE, traced=False)).peak_memory
-    print(f"peak memory beside {plain / 2**20:.0f} MiB: trial {probed / plain:.2f}x,", end=" ")
-    print(f"copy-on-save {copying / plain:.2f}x")
+    models = {"activations": programs.ACTIVATIONS, "bfloat16 weights": programs.BFLOAT16_WEIGHTS}
+    watches = {
+        "first run": Watch(),
+        "copy-on-save": Watch(repairs=COPY_ON_SAVE, traced=False),
+        "spent graphs cut": Watch(repairs=CUT_AT_STEP, traced=False),
+        "held": Watch(traced=False, held=True),
+        "graphs kept": Watch(repairs=KEEP_GRAPHS, traced=False),
+        "kept and copied": Watch(repairs=TOLERANT, traced=False),
+        "kept, copied and held": Watch(repairs=TOLERANT, traced=False, held=True),
+    }
+    for model, source in models.items():
+        with project(source) as folder:
+            plain = measure([sys.executable, "train.py"], folder)[1]
+            outcomes = {name: trial(folder, watch) for name, watch in watches.items()}
+        if failed := [name for name, outcome in outcomes.items() if outcome.ended != "finished"]:
+            raise SystemExit(f"{failed[0]} did not finish on the model of {model}")
+        ratios = (f"{name} {run.peak_memory / plain:.2f}x" for name, run in outcomes.items())
+        print(f"peak memory, mostly {model}, beside {plain / 2**20:.0f} MiB: {', '.join(ratios)}")
 
 
 def scale() -> None:

@@ -15,7 +15,7 @@ from autofix.outcomes.mending import mend
 from autofix.outcomes.reviewing import review
 from autofix.source.project import Project
 from autofix.trials import Runner
-from autofix.trials.runs import Trials
+from autofix.trials.runs import Trials, Watch
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 HEAD = "import torch\nfrom torch import nn\n"
@@ -110,8 +110,8 @@ class Desk:
         before, after = Project(self.folder).with_patch(patch)
         return review(command, before, after, self._trials(command, options), options)
 
-    def watch(self):
-        return self._trials(("train.py",), Options()).first(Project(self.folder))
+    def watch(self, watch=None):
+        return self._trials(("train.py",), Options()).run(Project(self.folder), watch or Watch())
 
     def _trials(self, command, options):
         if self._runner is None:

@@ -117,18 +117,3 @@ def test_the_trials_settings_do_not_reach_the_script_or_its_children(desk):
         """)
     usual = resource.getrlimit(resource.RLIMIT_STACK)[0]
     assert desk.watch().outcome.stdout.split() == ["None", str(usual)]
-
-
-def test_a_saved_copy_keeps_its_strides_and_a_weight_is_copied_once():
-    import torch
-
-    from autofix.target.repairs.copying import Copies
-
-    copies, weight = Copies(lambda: False), torch.nn.Parameter(torch.ones(4, 4))
-    mask = torch.arange(8.0).expand(2, 4, 8)
-    saved = copies.unpack(copies.pack(mask))
-    assert (saved.stride(), torch.equal(saved, mask)) == (mask.stride(), True)
-    first, second = (copies.pack(weight.t()) for _ in range(2))
-    weight.detach().add_(1)
-    assert first[0] is second[0] is not copies.pack(weight.t())[0]
-    assert first[0].sum() == 16

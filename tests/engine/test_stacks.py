@@ -213,8 +213,9 @@ def test_a_flat_copy_does_not_hide_a_layer_that_is_cut_off(desk):
 
 @pytest.mark.parametrize("size", [0, 100, 20_000, 5_000_003])
 def test_a_sketch_sees_a_change_anywhere_in_a_flat_tensor(size):
-    from autofix.target.probe.sketch import sketches
+    from autofix.target.probe.reading import Readings
 
+    sketches = Readings().sketches
     flat = torch.randn(size).bfloat16()
     (sketch,) = sketches([flat])
     assert sketch[0] == pytest.approx(flat.double().norm().item(), rel=1e-3)

@@ -14,7 +14,7 @@ import torch
 import torch.utils.checkpoint
 
 from . import graph, private
-from .sketch import sketches
+from .reading import Readings
 
 if TYPE_CHECKING:
     from .watcher import Watcher
@@ -75,7 +75,7 @@ class Checkpoints:
             if "early_stop" in _OPTIONS:
                 options = options | {"early_stop": False}
             with torch.utils.checkpoint.set_checkpoint_early_stop(False):
-                result = run(_Compared(function, record), **options)
+                result = run(_Compared(function, record, self._watcher.readings), **options)
         else:
             result = run(function, **options)
         if record is not None:
@@ -107,8 +107,8 @@ def fault_behind(watcher: Watcher, error: BaseException) -> dict[str, Any] | Non
 class _Compared:
     """A checkpointed function that compares each later call with its first."""
 
-    def __init__(self, function: Any, record: dict[str, Any]) -> None:
-        self._function, self._record = function, record
+    def __init__(self, function: Any, record: dict[str, Any], readings: Readings) -> None:
+        self._function, self._record, self._readings = function, record, readings
         self._variables = _variables(function)
         self._first: list[list[float] | None] | None = None
 
@@ -120,7 +120,7 @@ class _Compared:
             self._note_difference(now)
             raise
         with private.unobserved():
-            values = sketches([each.detach() for each in _tensors(result) if each.numel()])
+            values = self._readings.sketches(out for out in _tensors(result) if out.numel())
         if self._first is None:
             self._first = values
         elif len(values) != len(self._first) or not all(map(_agree, values, self._first)):

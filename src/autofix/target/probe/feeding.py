@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 
 from . import private
+from .reading import Readings
 
 #: Calls whose result has the values of their first operand.
 _COPIES = frozenset(
@@ -62,8 +63,8 @@ class Window(NamedTuple):
 
 
 class Feeding:
-    def __init__(self) -> None:
-        self.passes = 0
+    def __init__(self, readings: Readings) -> None:
+        self.passes, self._readings = 0, readings
         self._blocks: dict[int, tuple[weakref.ref[Any], Block]] = {}
         self._made: Counter[int] = Counter()
         self._reads: deque[tuple[int, int, Window]] = deque(maxlen=_MOST_READS)
@@ -79,8 +80,8 @@ class Feeding:
                     self._made[stack] += 1
                 if name.startswith(_DRAWS):
                     block.origin = "drawn"
-                elif name in ("__getitem__", "index_select") and _is_scattered(operands):
-                    block.origin = "picked"
+                elif name in ("__getitem__", "index_select"):
+                    self._note_index(block, operands[-1])
                 block.sources = [each for each in map(self._window, operands) if each is not None]
 
     def read(self, stack: int, tensor: torch.Tensor) -> None:
@@ -98,6 +99,7 @@ class Feeding:
         return list(dict.fromkeys(each.stack for each in blocks if each.stack >= 0))
 
     def export(self) -> dict[str, Any]:
+        self._readings.catch_up()
         groups: dict[tuple[int, int], list[Window]] = {}
         for passes, stack, window in self._reads:
             groups.setdefault((passes, stack), []).append(window)
@@ -111,6 +113,21 @@ class Feeding:
         ]
         latest = [window for passes, _, window in self._reads if passes == self.passes]
         return {"reads": reads, "streams": _has_memory(latest, self.passes)}
+
+    def _note_index(self, block: Block, index: Any) -> None:
+        def note(rows: Any) -> None:
+            if _is_scattered(rows):
+                block.origin = "picked"
+
+        if isinstance(index, tuple):
+            index = index[0] if index else None
+        if not hasattr(index, "tolist"):
+            note(index)
+        elif len(index.shape) == 1 and 1 < len(index) < 4096:
+            if not isinstance(index, torch.Tensor):
+                note(index.tolist())
+            elif private.address(index) and index.dtype != torch.bool:  # none inside a `vmap`
+                self._readings.later([index.clone()], lambda values: note(values[0]))
 
     def _window(self, value: Any) -> Window | None:
         if not isinstance(value, torch.Tensor):
@@ -146,16 +163,8 @@ class Feeding:
         return block
 
 
-def _is_scattered(operands: Sequence[Any]) -> bool:
+def _is_scattered(rows: Any) -> bool:
     """Whether distinct rows of a table are taken in no order. Looking up tokens repeats rows."""
-    index = operands[-1]
-    if isinstance(index, tuple):
-        index = index[0] if index else None
-    if isinstance(index, torch.Tensor) and not private.address(index):  # inside a `vmap`
-        return False
-    rows = (
-        index.tolist() if hasattr(index, "tolist") and 1 < math.prod(index.shape) < 4096 else index
-    )
     if not isinstance(rows, list) or not all(type(each) is int for each in rows):
         return False
     gaps = {later - earlier for earlier, later in zip(rows, rows[1:])}

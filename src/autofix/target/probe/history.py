@@ -44,7 +44,7 @@ class History:
         walked = Walked(_numbers(nodes), _numbers(terms), _numbers(whole), not retained)
         self.walked[index] = walked
         self.walked.pop(index - _REMEMBERED_PASSES, None)
-        self._watcher.repairs.passed(walked.nodes, retained)
+        self._watcher.repairs.passed(roots, walked.nodes, retained)
         if not self._watcher.close:
             return
         self._note_cuts(entry, roots, nodes, terms, walked)

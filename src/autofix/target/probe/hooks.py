@@ -187,9 +187,7 @@ def _before_step(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> An
     if watcher := _watcher():
         watcher.repairs.calls.round_step("before", optimizer)
         given = any(map(callable, (*args[1:], *kwargs.values())))
-        watcher.before_step(
-            optimizer, given and not type(optimizer).__module__.startswith("torch.")
-        )
+        watcher.before_step(optimizer, given)
         # An optimizer may move the weights between the calls of its closure, as LBFGS does.
         if (hold := watcher.repairs.hold) and given:
             closures = tuple(map(hold.around, args[1:]))

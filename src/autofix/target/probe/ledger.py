@@ -6,13 +6,15 @@ import re
 import weakref
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from types import FrameType
 from typing import Any, Callable
 
 import torch
 
 from . import holders, private
-from .sketch import sketches
+from .reading import Readings, Values
+from .sketch import Sketch, as_sketches, has_values, measure
 
 #: The optimizer number of updates that the script writes out by hand.
 BY_HAND = -1
@@ -26,7 +28,7 @@ class Parameter:
         self.rank = rank
         self.key = key
         self.name = ""
-        self.signature = signature(tensor) if owned else ""
+        self.signature = ""
         self.optimizers: list[int] = []
         self.owned = owned
         #: The passes whose gradients are in `.grad` now.
@@ -47,8 +49,8 @@ class Parameter:
 class Ledger:
     """`rank` says how many parameters were made before a tensor."""
 
-    def __init__(self, rank: Callable[[torch.Tensor], int]) -> None:
-        self._rank = rank
+    def __init__(self, rank: Callable[[torch.Tensor], int], readings: Readings) -> None:
+        self._rank, self._readings = rank, readings
         self.parameters: dict[int, Parameter] = {}
         self._all: dict[str, Parameter] = {}
         self._optimizers: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
@@ -59,7 +61,7 @@ class Ledger:
         #: When the latest pass began.
         self.passed_at = 0
         self.types: set[torch.dtype] = set()
-        self._by_hand: dict[str, list[float] | None] = {}
+        self._by_hand: dict[str, Sketch] = {}
         #: The latest pass, and the passes in each parameter's gradient after it.
         self._latest, self._by_hand_sources = -1, dict[str, list[int]]()
 
@@ -70,16 +72,24 @@ class Ledger:
     def enrol(self, optimizer: torch.optim.Optimizer) -> tuple[int, list[Parameter]]:
         """Number an optimizer and its parameters, alike in every run of the script."""
         number = self.number(optimizer)
-        members = []
+        members, new, tensors = [], [], []
         for position, tensor in enumerate(p for g in optimizer.param_groups for p in g["params"]):
             parameter = self.find(tensor)
             if parameter is None or not parameter.owned:
                 parameter = self._add(tensor, f"{number}.{position}", owned=True)
+                new.append(parameter)
+                tensors.append(tensor)
             if number not in parameter.optimizers:
                 parameter.optimizers.append(number)
                 for each in parameter.optimizers:
                     self._sharing.setdefault(each, set()).update(parameter.optimizers)
             members.append(parameter)
+
+        def sign(signatures: list[str]) -> None:
+            for parameter, signature in zip(new, signatures):
+                parameter.signature = signature
+
+        self._sign_later(tensors, sign)
         return number, members
 
     def number(self, optimizer: torch.optim.Optimizer) -> int:
@@ -130,74 +140,118 @@ class Ledger:
 
     def note_changes(self) -> None:
         """Unlike `moved`, this sees a write through `.data` to an optimizer's parameter."""
-        for parameter, tensor in self._alive():
-            if parameter.owned and parameter.changes < 2:
-                values = signature(tensor)
-                parameter.changes += parameter.values not in ("", values)
-                parameter.values, parameter.looks = values, parameter.looks + 1
+        watched = {p: tensor for p, tensor in self._alive() if p.owned and p.changes < 2}
+        parameters = list(watched)
+
+        def compare(signatures: list[str]) -> None:
+            for parameter, values in zip(parameters, signatures):
+                if parameter.changes < 2:
+                    parameter.changes += parameter.values not in ("", values)
+                    parameter.values, parameter.looks = values, parameter.looks + 1
+
+        self._sign_later(list(watched.values()), compare)
+
+    def signatures(self, tensors: list[torch.Tensor]) -> list[str]:
+        """The shape and first values of each, by which another run can know it in another place."""
+        found: list[str] = []
+        self._sign_later(tensors, found.extend)
+        self._readings.catch_up()
+        return found
 
     def unchanged(self) -> list[str]:
-        self.note_changes()
+        with suppress(RuntimeError):  # after a device-side assertion, every CUDA call fails
+            self.note_changes()
+            self._readings.catch_up()
         return [key for key, each in self._all.items() if each.owned and not each.has_changed]
 
     def inherited_unchanged(self, optimizer: torch.optim.Optimizer) -> list[str]:
-        tensors = (each for group in optimizer.param_groups for each in group["params"])
+        if not self.passed_at:
+            return []
+        tensors = [tensor for group in optimizer.param_groups for tensor in group["params"]]
         return [
             parameter.key
-            for tensor in tensors
+            for tensor, signature in zip(tensors, self.signatures(tensors))
             if (parameter := self.find(tensor)) is not None
             and not parameter.changes
-            and parameter.values == signature(tensor) != ""
+            and parameter.values == signature != ""
         ]
 
     def before_pass(self, time: int) -> None:
         self.passed_at = time
+        empty, filled, flags = [], [], []
         for parameter, tensor in self._alive():
             gradient = tensor.grad
-            if parameter.sources and (gradient is None or is_zero(gradient)):
-                parameter.sources, parameter.cancelled = [], False
             parameter.mark = None if gradient is None else (id(gradient), private.version(gradient))
+            if gradient is None:
+                empty.append(parameter)
+            else:
+                filled.append(parameter)
+                flags.append(has_values(gradient))
+
+        def forget_cleared(values: Values) -> None:
+            for parameter in (*empty, *_zero(filled, values)):
+                parameter.sources, parameter.cancelled = [], False
+
+        self._readings.later(flags, forget_cleared)
 
     def after_pass(self, index: int, results: list[torch.Tensor]) -> list[int]:
         """Note what the pass fed, and return the optimizers of those parameters."""
-        fed: set[int] = set()
+        fed, added_to, flags = [], [], []
         for parameter, tensor in self._alive():
             gradient = tensor.grad
             if gradient is not None and parameter.mark != (id(gradient), private.version(gradient)):
+                fed.append(parameter)
+                if parameter.mark is not None:
+                    added_to.append(parameter)
+                    flags.append(has_values(gradient))
+
+        def note_source(values: Values) -> None:
+            zero = _zero(added_to, values)
+            for parameter in fed:
                 parameter.sources = [*parameter.sources[-255:], index]
-                parameter.cancelled = len(parameter.sources) == 2 and is_zero(gradient)
-                fed.update(parameter.optimizers)
+                parameter.cancelled = len(parameter.sources) == 2 and parameter in zero
+
+        self._readings.later(flags, note_source)
         if not self.has_optimizer:
             self._note_by_hand(index, results)
-        return sorted(fed)
+        return sorted({number for parameter in fed for number in parameter.optimizers})
 
     def step(self, number: int, members: list[Parameter]) -> dict[str, Any]:
         self.steps_taken[number] += 1
+        count = self.steps_taken[number]
         sources: set[int] = set()
-        keys, found = [], []
+        found, weights = {}, {}
         for parameter in members:
             tensor = parameter.tensor()
             if tensor is not None and tensor.grad is not None:
-                keys.append(parameter.key)
-                found.append(tensor.grad)
+                found[parameter.key] = tensor.grad
+            if tensor is not None and count & (count - 1) == 0:
+                weights[parameter.key] = tensor
             parameter.state = None if tensor is None else (private.version(tensor), 0.0)
-        gradients = dict(zip(keys, sketches(found)))
+        sketches = self._readings.sketches([*found.values(), *weights.values()])
+        gradients = dict(zip(found, sketches))
         for parameter in members:
             row = gradients.get(parameter.key, [0.0])
             if row is None or row[0] or (parameter.cancelled and parameter.key in gradients):
                 sources.update(parameter.sources)
         held = set(members)
         given = (parameter for parameter, _ in self._alive() if number in parameter.optimizers)
-        replaced = [parameter.key for parameter in given if parameter not in held]
-        return {"gradients": gradients, "sources": sorted(sources), "replaced": replaced}
+        return {
+            "gradients": gradients,
+            "weights": dict(zip(weights, sketches[len(found) :])),
+            "sources": sorted(sources),
+            "replaced": [parameter.key for parameter in given if parameter not in held],
+        }
 
     def moved(self) -> list[str]:
         """The parameters whose values changed since the last look, other than by a step."""
-        changed = []
-        for parameter, tensor in self._alive():
-            # A write through .data leaves the version alone.
-            total = 0.0 if parameter.owned else sum(sketches([tensor.detach()])[0] or ())
-            state = (private.version(tensor), total)
+        changed, alive = [], self._alive()
+        # A write through .data leaves the version alone.
+        loose = {parameter: tensor for parameter, tensor in alive if not parameter.owned}
+        is_due = bool(loose) or not self.has_optimizer
+        sketches = dict(zip(loose, self._readings.sketches(loose.values()))) if is_due else {}
+        for parameter, tensor in alive:
+            state = (private.version(tensor), sum(sketches.get(parameter) or (0.0,)))
             if parameter.state not in (None, state):
                 changed.append(parameter.key)
             parameter.state = state
@@ -232,21 +286,32 @@ class Ledger:
             for key, each in sorted(self._all.items(), key=lambda item: item[1].rank)
         }
 
-    def weights(self, members: Iterable[Parameter]) -> dict[str, list[float] | None]:
-        alive = {each.key: tensor for each in members if (tensor := each.tensor()) is not None}
-        return dict(zip(alive, sketches([each.detach() for each in alive.values()])))
-
     def _note_by_hand(self, index: int, results: list[torch.Tensor]) -> None:
-        plain = (each for each in results if private.address(each))  # not those of a `vmap`
-        found = {f"result.{position}": each for position, each in enumerate(plain)}
-        self._latest, self._by_hand_sources = index, {}
-        for parameter, tensor in self._alive():
-            if parameter.sources and tensor.grad is not None:
-                found[parameter.key] = tensor.grad
+        plain = [result for result in results if private.address(result)]  # not those of a `vmap`
+        filled = {p: tensor.grad for p, tensor in self._alive() if tensor.grad is not None}
+        count, parameters = len(plain), list(filled)
+
+        def note(values: Values) -> None:
+            sketches = as_sketches(values)
+            self._by_hand = {f"result.{place}": sketches[place] for place in range(count)}
+            self._latest, self._by_hand_sources = index, {}
+            for parameter, sketch in zip(parameters, sketches[count:]):
+                if parameter.sources:
+                    self._by_hand[parameter.key] = sketch
                 # A weight that this pass did not reach may move without its gradient being used.
                 if index in parameter.sources:
                     self._by_hand_sources[parameter.key] = parameter.sources
-        self._by_hand = dict(zip(found, sketches(list(found.values()))))
+
+        self._readings.later(measure([*plain, *filled.values()]), note)
+
+    def _sign_later(self, tensors: list[torch.Tensor], use: Callable[[list[str]], None]) -> None:
+        def sign(values: Values) -> None:
+            use([f"{shape} {first}" if first else "" for shape, first in zip(shapes, values)])
+
+        with private.unobserved():
+            starts = list(map(_start, tensors))
+            shapes = [shape for shape, _ in starts]
+            self._readings.later([first for _, first in starts], sign)
 
     def _add(self, tensor: torch.Tensor, key: str, owned: bool) -> Parameter:
         self.types.add(tensor.dtype)
@@ -265,33 +330,45 @@ def _clarity(path: str) -> tuple[bool, bool]:
     return "." in path, "._" not in path
 
 
-def signature(tensor: torch.Tensor) -> str:
-    """Its shape and first values, by which another run can know it in another place."""
+def _zero(parameters: list[Parameter], flags: Values) -> set[Parameter]:
+    return {parameter for parameter, flag in zip(parameters, flags) if not any(flag)}
+
+
+def _start(tensor: torch.Tensor) -> tuple[list[int], torch.Tensor]:
+    """Its shape and first values."""
     try:
-        with private.unobserved():
-            return f"{list(tensor.shape)} {tensor.detach().reshape(-1)[:2].tolist()}"
-    except (RuntimeError, ValueError):  # lazy, meta or sparse
-        return ""
+        if type(tensor.detach()) is torch.Tensor:
+            return list(tensor.shape), tensor.detach().reshape(-1)[:2].clone()
+    except (RuntimeError, ValueError):  # lazy or sparse
+        pass
+    return [], torch.empty(0, device="cpu")
 
 
-def settings(optimizer: torch.optim.Optimizer) -> list[dict[str, Any]]:
+def settings(optimizer: torch.optim.Optimizer, readings: Readings) -> list[dict[str, Any]]:
     """Each group's settings that are numbers, with the optimizer's class."""
-    return [
-        {"class": type(optimizer).__name__}
-        | {name: _setting(value) for name, value in group.items() if _setting(value) is not None}
-        for group in optimizer.param_groups
+    found: list[dict[str, Any]] = []
+    for group in optimizer.param_groups:
+        numbers = {name: _setting(value) for name, value in group.items()}
+        found.append(
+            {"class": type(optimizer).__name__}
+            | {name: value for name, value in numbers.items() if value is not None}
+        )
+    places = [
+        (own, name, value.detach().float().view(1))
+        for own, group in zip(found, optimizer.param_groups)
+        for name, value in group.items()
+        if isinstance(value, torch.Tensor) and not value.dim()
     ]
+    for (own, name, _), value in zip(places, readings.now([tensor for *_, tensor in places])):
+        own[name] = value
+    return found
 
 
 def _setting(value: Any) -> list[float] | None:
-    if isinstance(value, float) or (isinstance(value, torch.Tensor) and not value.dim()):
+    if isinstance(value, float):
         return [float(value)]
     if isinstance(value, int):
         return [value]
     if isinstance(value, tuple) and all(isinstance(each, (int, float)) for each in value):
         return list(map(float, value))
     return None
-
-
-def is_zero(gradient: torch.Tensor) -> bool:
-    return not (gradient.coalesce().values() if gradient.is_sparse else gradient).any()

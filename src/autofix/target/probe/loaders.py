@@ -10,14 +10,15 @@ from typing import Any, Callable
 import torch
 
 from . import graph, private
+from .reading import Readings, Values
 
 _SHORT_EPOCH = 3
 _MOST_DIGESTS = 100_000
 
 
 class Loaders:
-    def __init__(self, cuts_epochs: bool) -> None:
-        self._cuts_epochs = cuts_epochs
+    def __init__(self, cuts_epochs: bool, readings: Readings) -> None:
+        self._cuts_epochs, self._readings = cuts_epochs, readings
         self._handed_out: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         #: The iterators that a backward pass has followed, and the one that was asked last.
         self._training: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -48,7 +49,7 @@ class Loaders:
         with private.unobserved():
             tensors = [each for each in graph.tensors_in(parts) if each.dim() and len(each)]
             if len(self.digests) < _MOST_DIGESTS:
-                self.digests.append(_digest(tensors))
+                self._digest(tensors[:2])
             if time is not None:
                 sizes, rows = list(map(len, tensors)), private.batch_size(iterator)
                 self.batches.append((time, sizes, private.shuffles(iterator), rows))
@@ -58,11 +59,12 @@ class Loaders:
         if self._latest is not None and (iterator := self._latest()) is not None:
             self._training.add(iterator)
 
+    def _digest(self, tensors: list[torch.Tensor]) -> None:
+        plain = [t for t in tensors if t.layout == torch.strided and not t.is_nested]
+        sizes = list(map(len, plain))
 
-def _digest(tensors: list[torch.Tensor]) -> int:
-    samples: list[Any] = []
-    for tensor in tensors[:2]:
-        if tensor.layout == torch.strided and not tensor.is_nested:
-            flat = tensor.detach().reshape(-1)
-            samples += [len(tensor), flat[:: max(1, len(flat) // 7)].tolist()]
-    return zlib.crc32(repr(samples).encode())
+        def note(values: Values) -> None:
+            self.digests.append(zlib.crc32(repr((sizes, values)).encode()))
+
+        flats = (tensor.detach().reshape(-1) for tensor in plain)
+        self._readings.later([flat[:: max(1, len(flat) // 7)].clone() for flat in flats], note)

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 
 from . import graph, holders, private
-from .ledger import signature
-from .sketch import sketches
+from .reading import Values
+from .sketch import as_sketches, measure
 from .stacks import is_installed, is_user_file
 
 if TYPE_CHECKING:
@@ -94,8 +94,9 @@ class Orphans:
     def rank(self, tensor: torch.Tensor) -> int:
         return self.birth(tensor).rank
 
-    def identity(self, tensor: torch.Tensor) -> str:
-        return f"{self.rank(tensor)} {signature(tensor)}"
+    def identities(self, tensors: list[torch.Tensor]) -> list[str]:
+        signatures = self._watcher.ledger.signatures(tensors) if tensors else []
+        return [f"{self.rank(tensor)} {signed}" for tensor, signed in zip(tensors, signatures)]
 
     def look(self, index: int, nodes: list[private.Node], fills_gradients: bool) -> None:
         ledger = self._watcher.ledger
@@ -103,7 +104,7 @@ class Orphans:
             return
         ledger.note_changes()
         self._sightings = {k: e for k, e in self._sightings.items() if e.facts or _is_alive(e)}
-        fresh = []
+        reached, twice = [], []
         for tensor in graph.leaves(nodes):
             if tensor.grad is None or ledger.owners([tensor]):
                 continue
@@ -111,34 +112,45 @@ class Orphans:
             if seen is None or seen.tensor() is not tensor:
                 seen = self._sightings[id(tensor)] = Sighting(tensor)
             seen.passes.append(index)
-            self._check(seen)
-            if len(seen.passes) == 2 and not seen.has_moved:  # so it is no batch of data
-                fresh.append(tensor)
+            reached.append(seen)
+            if len(seen.passes) == 2:  # so it is no batch of data
+                twice.append(tensor)
+        self._check(reached)
+        if twice:
+            self._watcher.readings.catch_up()
+        fresh = [tensor for tensor in twice if not self._sightings[id(tensor)].has_moved]
         if not self._surveys or (fresh and self._surveys < _MOST_SURVEYS):
             self._surveys += 1
             self._survey(fresh, nodes)
 
     def export(self) -> dict[str, Any]:
         orphans = []
+        self._check(list(self._sightings.values()))
+        unchanged = self._watcher.ledger.unchanged()  # which reads the checks back too
         for key, seen in self._sightings.items():
-            self._check(seen)
             # It may have joined an optimizer since the last look, and be gone by now.
             known = self._watcher.ledger.parameters.get(key)
             joined = known is not None and known.owned and known.tensor is seen.tensor
             if seen.facts and not seen.has_moved and not joined:
                 uses = {"is_handled": key in self.handled, "is_read": key in self.read}
                 orphans.append(seen.facts | uses | {"passes": seen.passes})
-        unchanged = self._watcher.ledger.unchanged()
         return {"orphans": orphans, "unchanged": unchanged, "look_fixed": sorted(self._look_fixed)}
 
-    def _check(self, seen: Sighting) -> None:
+    def _check(self, sightings: list[Sighting]) -> None:
         """One that changes, or joins an optimizer, is trained after all."""
-        tensor = seen.tensor()
-        if tensor is not None and not seen.has_moved:
-            values = sketches([tensor.detach()])[0]
-            seen.has_moved = seen.values not in (None, values)
-            seen.has_moved |= bool(self._watcher.ledger.owners([tensor]))
-            seen.values = values
+        still, tensors = [], []
+        for seen in sightings:
+            if (tensor := seen.tensor()) is not None and not seen.has_moved:
+                seen.has_moved = bool(self._watcher.ledger.owners([tensor]))
+                still.append(seen)
+                tensors.append(tensor)
+
+        def compare(values: Values) -> None:
+            for seen, sketch in zip(still, as_sketches(values)):
+                seen.has_moved |= seen.values not in (None, sketch)
+                seen.values = sketch
+
+        self._watcher.readings.later(measure(tensors), compare)
 
     def _survey(self, orphans: list[torch.Tensor], nodes: list[private.Node]) -> None:
         ledger, seats = self._watcher.ledger, _seats()
@@ -151,7 +163,7 @@ class Orphans:
         variables, downstream = self._variables(left_out), self._downstream(nodes)
         is_left_out = cache(partial(_is_left_out, left_out=left_out))
         company = cache(self._company)
-        for tensor in orphans:
+        for tensor, identity in zip(orphans, self.identities(orphans)):
             route = _route(tensor, seats)
             model: Any = route[0].owner if route else tensor
             whole = next(
@@ -164,7 +176,7 @@ class Orphans:
                 form = "module" if whole < len(route) else "tensor"
             beside, optimized = company(model) if route else ([], 0)
             self._sightings[id(tensor)].facts = {
-                "identity": self.identity(tensor),
+                "identity": identity,
                 "time": birth.time,
                 "stack": birth.stack,
                 "origin": birth.origin,

@@ -28,6 +28,7 @@ nodes_made = _C._autograd._get_sequence_nr
 #: A context in which no torch function mode sees anything.
 unobserved = _C.DisableTorchFunction
 without_autocast = _C._DisableAutocast
+without_transforms = _C._DisableFuncTorch
 #: A context that sees every kernel, those inside a backward formula too.
 DispatchMode = TorchDispatchMode
 #: A number for the backward pass that this thread is running; -1 outside any.
@@ -159,6 +160,24 @@ def saved_tensors(node: Node, name: str) -> list[torch.Tensor]:
         return []
     found = [each.data for each in (raw if isinstance(raw, tuple) else (raw,))]
     return [tensor for tensor in found if isinstance(tensor, torch.Tensor)]
+
+
+def hook_saved(
+    node: Node,
+    pack: Callable[[torch.Tensor], Any],
+    unpack: Callable[[Any], torch.Tensor],
+    wanted: Callable[[torch.Tensor], bool],
+) -> None:
+    """Take over those of a node's saved tensors that are wanted, and that no hook has taken."""
+    for name in saved_names(node):
+        try:
+            raw = getattr(node, "_raw_saved_" + name)
+            for saved in raw if isinstance(raw, tuple) else (raw,):
+                if saved.unpack_hook is None and saved.data is not None and wanted(saved.data):
+                    getattr(node, "saved_tensors" if is_custom(node) else "_saved_" + name)
+                    saved.register_hooks(pack, unpack)
+        except (RuntimeError, AttributeError):  # freed or overwritten, or an older torch
+            continue
 
 
 def checkpointed(error: BaseException) -> list[torch.Tensor]:
@@ -307,3 +326,32 @@ def can_build_kernels() -> bool:
     except (RuntimeError, OSError):
         return False
     return os.path.exists(os.path.join(sysconfig.get_path("include"), "Python.h"))
+
+
+def lazy_copy(tensor: torch.Tensor) -> torch.Tensor | None:
+    """A copy that shares the memory until either is written to; None if torch cannot make one.
+
+    The writer then moves to new memory, so no array or other process may be sharing the old.
+    Torch marks memory that NumPy shares as not resizable, and refuses memory that it does not own.
+    """
+    if not hasattr(torch, "_lazy_clone") or tensor.device.type not in ("cpu", "cuda"):
+        return None
+    try:
+        return torch._lazy_clone(tensor) if tensor.untyped_storage().resizable() else None
+    except RuntimeError:
+        return None
+
+
+def place_in_memory(tensor: torch.Tensor) -> int:
+    """Where its values begin. Asking a lazy copy for `data_ptr` would make it a real one."""
+    if not hasattr(_C, "_data_address"):
+        return tensor.data_ptr()
+    return int(_C._data_address(tensor) + tensor.storage_offset() * tensor.element_size())
+
+
+def has_step_hooks(optimizer: torch.optim.Optimizer) -> bool:
+    """Whether the script's code runs as part of a step. The probe has one global hook each side."""
+    module = sys.modules[torch.optim.Optimizer.__module__]
+    shared = len(module._global_optimizer_pre_hooks) + len(module._global_optimizer_post_hooks)
+    own = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks
+    return shared > 2 or bool(own)

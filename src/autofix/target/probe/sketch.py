@@ -4,51 +4,62 @@ from __future__ import annotations
 
 import math
 import random
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Optional
 
 import torch
 
-from . import private, reading
+from . import private
 
 #: Up to this size one product with stored directions is quickest; above, they would be too large.
 _SMALL = 1 << 14
 #: A larger tensor is read as rows of this width, so many rows at a time: only those are widened.
-_WIDTH, _ROWS = 1 << 11, 1 << 10
+_WIDTH, _ROWS = 1 << 11, 1 << 9
 _SPREAD_OF_A_BYTE = 256 / math.sqrt(12)
 Sketch = Optional[list[float]]
 
 
-def sketches(tensors: list[torch.Tensor]) -> list[Sketch]:
-    """Two sketches differ by about as much as their tensors do. None: not finite."""
-    return [as_sketch(row) for row in reading.now([measure(tensor) for tensor in tensors])]
-
-
-def as_sketch(row: list[float]) -> Sketch:
-    return row if math.isfinite(sum(row)) else None
-
-
-def measure(tensor: torch.Tensor) -> torch.Tensor:
-    """The five numbers, still on the tensor's device."""
+def measure(tensors: Iterable[torch.Tensor]) -> list[torch.Tensor]:
+    """The five numbers of each, on its device. They differ by about as much as tensors do."""
     with torch.no_grad(), private.without_autocast():
-        flat = _real(tensor).reshape(-1)
-        if len(flat) <= _SMALL:
-            return _of_small(flat.float())
-        rows, rest = divmod(len(flat), _WIDTH)
-        matrix = flat[: rows * _WIDTH].view(rows, _WIDTH)
-        left, right = _directions(2, rows, flat.device), _directions(_WIDTH, 2, flat.device)
-        parts = [_of_small(flat[len(flat) - rest :].float())]
-        for block, weights in zip(matrix.split(_ROWS), left.split(_ROWS, dim=1)):
-            wide = block.float()
-            norm = torch.linalg.vector_norm(wide).view(1)
-            parts.append(torch.cat((norm, (weights @ wide @ right).view(4))))
-        table = torch.stack(parts)
-        return torch.cat((torch.linalg.vector_norm(table[:, 0]).view(1), table[:, 1:].sum(0)))
+        flats = (_real(tensor).reshape(-1) for tensor in tensors)
+        return [_of_small(flat) if len(flat) <= _SMALL else _of_large(flat) for flat in flats]
+
+
+def as_sketches(rows: list[list[float]]) -> list[Sketch]:
+    """None stands for a tensor that is not finite."""
+    return [row if math.isfinite(sum(row)) else None for row in rows]
+
+
+def has_values(gradient: torch.Tensor) -> torch.Tensor:
+    """One flag, on its device: whether any element is not zero."""
+    values = gradient.coalesce().values() if gradient.is_sparse else _real(gradient)
+    return values.any().view(1)
+
+
+def _of_large(flat: torch.Tensor) -> torch.Tensor:
+    rows = len(flat) // _WIDTH
+    matrix = flat[: rows * _WIDTH].view(rows, _WIDTH)
+    left, right = _directions(2, rows, flat.device), _directions(_WIDTH, 2, flat.device)
+    parts = [_of_small(flat[rows * _WIDTH :])]
+    room = (
+        None
+        if flat.dtype == torch.float32
+        else torch.empty_like(matrix[:_ROWS], dtype=torch.float32)
+    )
+    for block, weights in zip(matrix.split(_ROWS), left.split(_ROWS, dim=1)):
+        wide = block if room is None else room[: len(block)].copy_(block)
+        norm = torch.linalg.vector_norm(wide).view(1)
+        parts.append(torch.cat((norm, (weights @ wide @ right).view(4))))
+    table = torch.stack(parts)
+    return torch.cat((torch.linalg.vector_norm(table[:, 0]).view(1), table[:, 1:].sum(0)))
 
 
 def _of_small(flat: torch.Tensor) -> torch.Tensor:
-    projections = torch.mv(_directions(4, len(flat), flat.device), flat)
-    return torch.cat((torch.linalg.vector_norm(flat).view(1), projections))
+    wide = flat.float()
+    projections = torch.mv(_directions(4, len(wide), wide.device), wide)
+    return torch.cat((torch.linalg.vector_norm(wide, dim=0, keepdim=True), projections))
 
 
 def _real(tensor: torch.Tensor) -> torch.Tensor:

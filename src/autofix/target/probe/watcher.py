@@ -9,7 +9,7 @@ import threading
 import warnings
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Callable, NoReturn
 
 import torch
@@ -30,6 +30,7 @@ from .loaders import Loaders
 from .operations import Operations
 from .precision import Precision
 from .protocol import Protocol
+from .reading import Readings
 from .replicas import Replicas
 from .sightings import Sightings
 from .stacks import Stacks
@@ -53,10 +54,10 @@ class Watcher:
         repairs: type[Repairs],
     ) -> None:
         self.config, self._stop = config, stop
-        self.protocol = Protocol(self)
-        self.stacks, self.ledger = Stacks(), Ledger(self.protocol.orphans.rank)
+        self.protocol, self.readings = Protocol(self), Readings()
+        self.stacks, self.ledger = Stacks(), Ledger(self.protocol.orphans.rank, self.readings)
         self.cuts = Cuts(self.stacks, self.ledger)
-        self.feeding, self._precision = Feeding(), Precision()
+        self.feeding, self._precision = Feeding(self.readings), Precision()
         self.operations = Operations(self)
         self.functions, self.blame = Functions(self), Blame(self)
         self.checkpoints, self.replicas = Checkpoints(self), Replicas(self)
@@ -64,7 +65,7 @@ class Watcher:
         self.repairs = repairs(self, config.get("repairs", {}))
         self.close, self.retired = config.get("traced", True), False
         self.lock = threading.Lock()
-        self.loaders = Loaders(bool(config.get("short_epochs")))
+        self.loaders = Loaders(bool(config.get("short_epochs")), self.readings)
         self.stepping, self.only_updates = 0, False
         self.features: set[str] = set()
         #: Where optimizers were made.
@@ -193,15 +194,16 @@ class Watcher:
                 self._after_pass(entry, roots, arguments, result)
         return result
 
-    def before_step(self, optimizer: torch.optim.Optimizer, may_train: bool) -> None:
+    def before_step(self, optimizer: torch.optim.Optimizer, has_closure: bool) -> None:
         """A home-made step that is given a closure may call it with recording off."""
         self.stepping += 1
-        self.only_updates = not may_train
+        is_torchs = type(optimizer).__module__.startswith("torch.")
+        self.only_updates = is_torchs or not has_closure
         if self.stepping == 1:
             with private.unobserved():
                 self._is_postponed = self.repairs.postpones(optimizer)
                 if self.repairs.hold is not None:
-                    self.repairs.hold.before_step(optimizer)
+                    self.repairs.hold.before_step(optimizer, has_closure)
 
     def after_step(self, optimizer: torch.optim.Optimizer) -> None:
         self.stepping -= 1
@@ -217,10 +219,7 @@ class Watcher:
             number, members = self.ledger.enrol(optimizer)
             step = self._add_step(number, self.ledger.step(number, members), self.tick())
             step["synchronised"] = self.replicas.take_synchronised()
-            step["settings"] = self._note_settings(settings(optimizer))
-            count = len(self._step_starts[number])
-            if count & (count - 1) == 0:
-                step["weights"] = self.ledger.weights(members)
+            step["settings"] = self._note_settings(settings(optimizer, self.readings))
             keys = list(step["gradients"])
             self.stepped.update(dict.fromkeys(keys, numbering.upcoming()))
             self.repairs.stepped(keys)
@@ -278,9 +277,11 @@ class Watcher:
             "call": "backward" if "tensors" in arguments else "grad",
             "retains": bool(arguments.get("retain_graph")),
             "creates": bool(arguments.get("create_graph")),
-            "loss": measures.value(roots),
-            "draws": measures.random_state() if self.repairs.hold else 0,
+            "loss": None,
         }
+        measures.note_loss(entry, roots, self.readings)
+        if self.repairs.hold:
+            measures.note_draws(entry, self.readings)
         self.repairs.backward(entry["stack"], arguments)
         return entry
 
@@ -387,6 +388,8 @@ class Watcher:
         self, fault: faults.Fault | None, error: BaseException | None = None
     ) -> dict[str, Any]:
         with private.unobserved():
+            with suppress(RuntimeError):  # after a device-side assertion, every CUDA call fails
+                self.readings.catch_up()
             if self.retired and error is None:
                 self._note_moves()
             if fault is not None:

@@ -38,12 +38,13 @@ class Adoption:
         if not self._homes:
             return
         ledger, roots = self._watcher.ledger, graph.tensors_in((arguments.get("tensors"),))
-        for leaf in graph.leaves(graph.walk(map(private.node_of, roots))):
-            if not ledger.owners([leaf]):
-                if home := self._homes.pop(self._watcher.protocol.orphans.identity(leaf), None):
-                    optimizer = ledger.optimizer(home[0])
-                    optimizer.param_groups[home[1]]["params"].append(leaf)
-                    ledger.enrol(optimizer)
+        leaves = graph.leaves(graph.walk(map(private.node_of, roots)))
+        orphans = [leaf for leaf in leaves if not ledger.owners([leaf])]
+        for leaf, identity in zip(orphans, self._watcher.protocol.orphans.identities(orphans)):
+            if home := self._homes.pop(identity, None):
+                optimizer = ledger.optimizer(home[0])
+                optimizer.param_groups[home[1]]["params"].append(leaf)
+                ledger.enrol(optimizer)
 
 
 class _Layers(nn.ModuleList):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ..probe import graph, private
-from ..probe.ledger import is_zero
+from ..probe.sketch import has_values
 
 if TYPE_CHECKING:
     from ..probe.watcher import Watcher
@@ -124,10 +124,18 @@ class Calls:
 
     def _restore(self) -> None:
         with private.unobserved():
-            for kept in self._kept.values():
-                for tensor, gradient in kept:
-                    if tensor.grad is None or is_zero(tensor.grad):
-                        tensor.grad = gradient.clone()
+            present, flags = [], []
+            for tensor, gradient in (pair for kept in self._kept.values() for pair in kept):
+                if tensor.grad is None:
+                    tensor.grad = gradient.clone()
+                else:
+                    present.append((tensor, gradient))
+                    flags.append(has_values(tensor.grad))
+            for (tensor, gradient), flag in zip(
+                present, self._watcher.readings.now(flags) if flags else ()
+            ):
+                if not any(flag):
+                    tensor.grad = gradient.clone()
 
     def _step(self, number: int, every: int) -> None:
         self._turns[number] += 1

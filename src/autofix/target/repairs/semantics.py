@@ -19,6 +19,7 @@ from .calls import Calls
 from .copying import Copies
 from .holding import Hold
 from .postponing import Postponing
+from .shelving import Shelf
 
 if TYPE_CHECKING:
     from ..probe.watcher import Watcher
@@ -47,7 +48,8 @@ class Repairs:
         self.freezes = {detail[0] for _, detail in wanted.get("constants", ())}
         self._frozen: dict[tuple[str, int], bool] = {}
         self.postponing = Postponing()
-        self._copies = Copies(lambda: watcher.functions.in_users_backward)
+        self._shelf = Shelf()
+        self._copies = Copies(lambda: watcher.functions.in_users_backward, self._shelf)
         self.calls, self.adoption = Calls(watcher, wanted), Adoption(watcher, wanted)
         self.hold = Hold() if "hold" in wanted else None
         self.averaging = Averaging() if "average" in wanted else None
@@ -181,7 +183,12 @@ class Repairs:
                 return run()
         return run()
 
-    def passed(self, numbers: set[int], retained: bool) -> None:
+    def passed(self, roots: list[torch.Tensor], numbers: set[int], retained: bool) -> None:
+        """`retained` says whether the script itself keeps the graph."""
+        if "keep" in self.wanted and not retained:
+            if "copy" not in self.wanted:
+                self._shelf.take_over(roots)
+            self._shelf.put_away()
         if "cut" in self.wanted and not retained:
             self._freed |= numbers
             self._advance()
