@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from autofix.model.secrets import mask_secrets
     from autofix.options import Options
     from autofix.report.formats import render
+    from autofix.trials.warm import WarmRuns
 
 __all__ = [
     "Cancelled",
@@ -21,6 +22,7 @@ __all__ = [
     "Options",
     "Report",
     "UsageError",
+    "WarmRuns",
     "check_patch",
     "fix",
     "mask_secrets",
@@ -38,6 +40,7 @@ _HOMES = {
     "Options": "options",
     "Report": "model.report",
     "UsageError": "errors",
+    "WarmRuns": "trials.warm",
     "check_patch": "api",
     "fix": "api",
     "load_ipython_extension": "ipython.magic",  # What `%load_ext autofix` calls.

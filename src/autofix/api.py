@@ -18,7 +18,10 @@ from autofix.edits.proposer import Proposer
 from autofix.errors import Cancelled, UsageError
 from autofix.model.secrets import mask_secrets
 from autofix.options import LONGEST_TIMEOUT, Options
+from autofix.report import wording
+from autofix.target.launch.limits import SECONDS_TO_TRAIN
 from autofix.trials import Runner
+from autofix.trials.warm import WarmRuns
 
 if TYPE_CHECKING:
     from autofix.model.report import Report
@@ -40,30 +43,40 @@ def fix(
     proposer: str | Sequence[str] | None = None,
     cancel: threading.Event | None = None,
     notebook: bytes | None = None,
+    diagnosed: Callable[["Report"], None] | None = None,
+    warm: WarmRuns | None = None,
 ) -> "Report":
     """Run a training command, find its autograd faults, and verify a patch for them.
 
     `command` is what follows `python`, or a console command. The patch is written only with
     `apply`, and only if all of it is verified. `ask` is given a report with a question, and
     returns the number of a choice, or None. `proposer` is a command that is asked for a patch
-    where the rules have none. Raises UsageError for input that cannot be used.
+    where the rules have none. `diagnosed` is given a report with the fault alone, before any patch
+    is tried. Raises UsageError for input that cannot be used.
     """
     options = options or Options()
-    outsider = None if proposer is None else Proposer(proposer, options.timeout, cancel)
-    with _opened(command, cwd, options, progress, cancel, notebook) as (project, trials):
+    patience = options.timeout or SECONDS_TO_TRAIN
+    outsider = None if proposer is None else Proposer(proposer, patience, cancel)
+    with _opened(command, cwd, options, progress, cancel, notebook, warm) as (project, trials):
         trials.start_first(project)
         from autofix.outcomes.mending import mend
 
-        mending = mend(command, project, trials, options)
+        def tell_diagnosis(report: "Report") -> None:
+            report = _completed(report, project, trials, options)
+            if diagnosed is not None:
+                diagnosed(report)
+            trials.progress(wording.diagnosis(report.findings[0]))
+
+        mending = mend(command, project, trials, options, tell_diagnosis)
         take: Take = mending.take
         if outsider is not None:
             from autofix.outcomes.proposing import consult
 
             take = consult(outsider, mending, command, project, trials, options)
-    report, patched = take(options.choose)
-    if report.question and ask is not None:
-        report, patched = take(ask(_completed(report, project, trials, options)))
-    report = _completed(report, project, trials, options)
+        report, patched = take(options.choose)
+        if report.question and ask is not None:
+            report, patched = take(ask(_completed(report, project, trials, options)))
+        report = _completed(report, project, trials, options)
     if cancel is not None and cancel.is_set():
         raise Cancelled
     if apply and patched is not None:
@@ -81,11 +94,12 @@ def check_patch(
     progress: Progress | None = None,
     cancel: threading.Event | None = None,
     notebook: bytes | None = None,
+    warm: WarmRuns | None = None,
 ) -> "Report":
     """Judge a unified diff, which the files may already hold, by how the patched script trains."""
     options = options or Options()
     data = patch.encode("utf-8", "surrogateescape") if isinstance(patch, str) else patch
-    with _opened(command, cwd, options, progress, cancel, notebook) as (project, trials):
+    with _opened(command, cwd, options, progress, cancel, notebook, warm) as (project, trials):
         before, after = project.with_patch(data)
         trials.start_first(before)
         from autofix.outcomes.reviewing import review
@@ -126,11 +140,13 @@ def _opened(
     progress: Progress | None,
     cancel: threading.Event | None,
     notebook: bytes | None,
+    warm: WarmRuns | None,
 ) -> Iterator[tuple["Project", "Trials"]]:
     root = Path(cwd or os.getcwd())
-    if options.until_error and options.timeout == Options().timeout:
+    if options.until_error and options.timeout is None:
         options = replace(options, timeout=LONGEST_TIMEOUT)
-    with _masking_errors(command), Runner(command, root, options, cancel, notebook) as runner:
+    open_runner = Runner if warm is None else warm.runner
+    with _masking_errors(command), open_runner(command, root, options, cancel, notebook) as runner:
         from autofix.source.project import Project
         from autofix.trials.runs import Trials
 

@@ -14,8 +14,8 @@ class Options:
 
     #: Backward passes to watch. None: until the script fails, ends or has trained for 20 s.
     steps: int | None = None
-    #: Wall-clock limit for one run, in seconds.
-    timeout: float = 180.0
+    #: Wall-clock limit for one run, in seconds. None: an hour to set up, then 180 s to train.
+    timeout: float | None = None
     #: Also mend warnings.
     unsafe_fixes: bool = False
     #: The interpreter that trains. None: the active environment's, else autofix's own.
@@ -42,7 +42,9 @@ class Options:
             number = getattr(self, name)
             whole = number is None or (type(number) is int and number > 0)
             self._require(name, whole, "a whole number above 0")
-        seconds = type(timeout) in (int, float) and 0 < timeout <= LONGEST_TIMEOUT
+        seconds = timeout is None or (
+            type(timeout) in (int, float) and 0 < timeout <= LONGEST_TIMEOUT
+        )
         self._require("timeout", seconds, "a number of seconds, above 0 and up to a million")
         named = python is None or (isinstance(python, str) and python != "" and "\0" not in python)
         self._require("python", named, "the path or name of an interpreter")

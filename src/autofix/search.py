@@ -15,6 +15,7 @@ from autofix.rules.base import Remedy
 from autofix.source import changes, merge
 from autofix.source.code import Code
 from autofix.source.project import Project
+from autofix.target.launch.limits import SECONDS_TO_TRAIN
 from autofix.trials.proving import Link, prove
 from autofix.trials.runs import Run, Trials
 from autofix.verify import reach, verifier
@@ -43,6 +44,8 @@ class Solution:
     verification: Verification = field(default_factory=Verification)
     #: Other readings whose patches turned out to train just like this one.
     also_follows: list[Reading] = field(default_factory=list)
+    #: The patch that was verified, if this one leaves out edits of it that made no difference.
+    unpruned: "Solution | None" = None
 
     @property
     def standing(self) -> Standing:
@@ -64,10 +67,12 @@ def standing_of(fix: Fix) -> Standing:
 
 
 class Search:
-    def __init__(self, trials: Trials, options: Options, code: Code) -> None:
+    def __init__(self, trials: Trials, options: Options, code: Code, thorough: bool = True) -> None:
+        """Unless it is `thorough`, its solutions are only screened, and must still be `proved`."""
+        self._thorough = thorough
         self._trials, self.diagnoser = trials, Diagnoser(trials, options, code)
         self._began = trials.count
-        self._seconds = options.timeout
+        self._seconds = options.timeout or SECONDS_TO_TRAIN
         #: When the first edit failed. The time until then is what any verified patch costs.
         self._searching_since: float | None = None
         #: The most faults that were got past, and the one that then stood in the way.
@@ -94,6 +99,24 @@ class Search:
                     self._began = self._trials.count
                     if other := self._by_reading(fault, reading, fixes[:position], reading):
                         yield other
+
+    def proved(self, solution: Solution) -> Solution | str:
+        """The solution with the evidence of the long watch; or the objection that this brings."""
+        if self._thorough or not self._trials.any_ran_out_of_time:
+            return solution
+        self._trials.progress("watching the patched script for longer")
+        whole = solution.unpruned or solution
+        run, verdict = prove(self._trials, _links(whole.fixes))
+        verification = verdict.verification
+        if whole is not solution and not verdict.objection:
+            run, verdict = prove(
+                self._trials, [like(replace(whole, run=run), solution.run.project)]
+            )
+        if following := self.diagnoser.problem(run):
+            return f"meets another fault: {following.diagnosis.message}"
+        if verdict.objection or not run.trace.clean:
+            return verdict.objection or f"fails: {run.trace.failure}"
+        return replace(solution, run=run, verification=verification)
 
     def mend_warnings(self, solution: Solution) -> Solution:
         """Add the edits for those warnings whose reading is not in question."""
@@ -176,10 +199,18 @@ class Search:
         fix, following = min(partial, key=lambda pair: _left(pair[1]))
         return self._solve(following, (*done, fix), remedy.reading)
 
+    def _judge(self, links: list[Link]) -> tuple[Run, Verdict]:
+        run, verdict = prove(self._trials, links, screening=True)
+        # A line may yet run, and a graph that grows at first may stop growing.
+        is_open = verdict.unproven or verdict.failed == {verifier.FLAT}
+        needs_more = is_open or (self._thorough and not verdict.objection)
+        if needs_more and run.trace.clean and self._trials.any_ran_out_of_time:
+            return prove(self._trials, links)
+        return run, verdict
+
     def _try(self, fixes: Sequence[Fix]) -> tuple[Run, Verdict, Problem | None]:
         self._trials.progress(f"verifying: {fixes[-1].title}")
-        links = [Link(each.problem.run, each.after, each.remedy.expect) for each in fixes]
-        run, verdict = prove(self._trials, links)
+        run, verdict = self._judge(_links(fixes))
         if verdict.failed - _MAY_BE_THE_NEXT_FAULT:
             if verifier.FINITE not in verdict.failed:
                 return run, verdict, None
@@ -212,16 +243,16 @@ class Search:
 
     def _pruned(self, solution: Solution) -> Solution:
         """Leave out each edit that a later one has made needless."""
-        every = solution.fixes
+        whole, every = solution, solution.fixes
         needless: list[Fix] = []
         for fix in every[:-1] if len(every) <= _MOST_PRUNED else ():
             project = _without(every, [*needless, fix])
             if project is not None and fix.problem.diagnosis.severity == "error":
-                run, verdict = prove(self._trials, [like(solution, project)])
+                run, verdict = self._judge([like(solution, project)])
                 if run.trace.clean and not verdict.objection:
                     needless.append(fix)
                     kept = tuple(each for each in every if each not in needless)
-                    solution = replace(solution, fixes=kept, run=run)
+                    solution = replace(solution, fixes=kept, run=run, unpruned=whole)
         return solution
 
     def _is_exhausted(self) -> bool:
@@ -237,6 +268,10 @@ class Search:
     def _meet_limit(self, limit: str) -> None:
         if limit not in self.limits:
             self.limits.append(limit)
+
+
+def _links(fixes: Sequence[Fix]) -> list[Link]:
+    return [Link(fix.problem.run, fix.after, fix.remedy.expect) for fix in fixes]
 
 
 def _left(problem: Problem) -> tuple[int, int]:

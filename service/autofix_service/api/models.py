@@ -26,7 +26,7 @@ class JobOptions(Strict):
 
     steps: int | None = Field(default=None, ge=1, le=1_000_000)
     """Backward passes to watch."""
-    timeout: float = Field(default=autofix.Options.timeout, gt=0, le=86_400)
+    timeout: float | None = Field(default=None, gt=0, le=86_400)
     """Seconds for one run of the script. The job as a whole has the operator's limit."""
     unsafe_fixes: bool = False
     """Also mend warnings."""

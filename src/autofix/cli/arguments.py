@@ -176,7 +176,10 @@ _AT_ONCE: dict[str, Any] = {"callback": _show, "expose_value": False, "is_eager"
     help="Watch with no budget, until the script fails or ends.",
 )
 @click.option(
-    "--timeout", type=float, metavar="S", help="Seconds that one run may take (default: 180)."
+    "--timeout",
+    type=float,
+    metavar="S",
+    help="Seconds that one run may take (default: an hour to set up, then 180 to train).",
 )
 @click.option(
     "--allow-network",

@@ -42,7 +42,7 @@ def _field_names(kind: type) -> frozenset[str]:
 
 
 _PLAIN = """features traced_to_the_end settings digests in_first_epoch epsilon not_run covered_at
-    seconds shuffles picks gave_up thread_failed""".split()
+    seconds shuffles picks gave_up ran_out_of_time thread_failed""".split()
 
 
 class _Loader:

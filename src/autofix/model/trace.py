@@ -389,6 +389,8 @@ class Trace:
     covered_at: int = 0
     #: Seconds since the first backward pass.
     seconds: float = 0.0
+    #: Whether it was stopped only because those were more than it was given.
+    ran_out_of_time: bool = False
     #: Whether it stopped because its gradients were clearly not the expected ones.
     gave_up: bool = False
     #: How many passes came before a thread died of an error that was not traced.

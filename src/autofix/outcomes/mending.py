@@ -1,11 +1,12 @@
 """From a first run to a report: healthy, mended, a question, beyond repair, or inconclusive."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
+from functools import cache, partial
 
 from autofix.diagnosing import Fix, Problem
 from autofix.errors import UsageError
-from autofix.model.decision import Standing
+from autofix.model.decision import Reading, Standing
 from autofix.model.report import Attempt, Choice, Report
 from autofix.options import Options
 from autofix.outcomes.findings import cut_short_by, describe, finding, how_far
@@ -19,40 +20,107 @@ from autofix.verify import soundness, verifier
 MOST_CHOICES = 3
 
 
-@dataclass(frozen=True)
+#: The report, and the patched source if there is one to write.
+Result = tuple[Report, Project | None]
+
+
 class Mending:
     """The report as it stands without an answer, and what each of its choices would give."""
 
-    report: Report
-    chosen: tuple[tuple[Report, Project], ...] = ()
+    def __init__(self, report: Report) -> None:
+        self.report = report
 
-    def take(self, number: int | None) -> tuple[Report, Project | None]:
-        """The report and the patched source for a choice, or for none."""
-        if not self.chosen or (number is None and self.report.question):
+    def take(self, number: int | None) -> Result:
+        """For a choice, or for none. It may run trials."""
+        return self.report, None
+
+
+class _Offer(Mending):
+    """Patches that were screened. The one that is taken gets the long watch."""
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        search: Search,
+        solutions: list[Solution],
+        search_thoroughly: Callable[[], Mending],
+    ) -> None:
+        super().__init__(_offered(command, search, solutions))
+        self._command, self._search, self.solutions = command, search, solutions
+        self._search_thoroughly = cache(search_thoroughly)
+
+    def take(self, number: int | None) -> Result:
+        if number is None and self.report.question:
             return self.report, None
-        if number is not None and not 0 < number <= len(self.chosen):
-            offered = count(len(self.chosen), "choice")
+        if number is not None and not 0 < number <= len(self.solutions):
+            offered = count(len(self.solutions), "choice")
             raise UsageError(f"there is no choice {number}: the report has {offered}")
-        report, project = self.chosen[(number or 1) - 1]
-        return replace(report, choices=self.report.choices), project
+        position = (number or 1) - 1
+        proved = self._search.proved(self.solutions[position])
+        if isinstance(proved, str):
+            return self._take_another_way(number, proved)
+        report, choices = _fixable(self._command, self._search, proved), list(self.report.choices)
+        choices[position] = replace(choices[position], verification=proved.verification)
+        return replace(report, choices=tuple(choices)), proved.run.project
+
+    def _take_another_way(self, number: int | None, objection: str) -> Result:
+        """Another edit may follow the same readings and last, or a later fault needs one too."""
+        again = self._search_thoroughly()
+        if number is None:
+            return again.take(None)
+        meant = _readings(self.solutions[number - 1])
+        for place, solution in enumerate(again.solutions if isinstance(again, _Offer) else (), 1):
+            if meant <= _readings(solution) and undecided(solution, meant) is None:
+                return again.take(place)
+        summary = f"Choice {number} passed its first steps, but then it {objection}."
+        findings = tuple(replace(found, fix="") for found in self.report.findings)
+        summary += " Nothing was changed."
+        return Report(
+            status="unfixed", summary=summary, findings=findings, run=self.report.run
+        ), None
 
 
-def mend(command: Sequence[str], project: Project, trials: Trials, options: Options) -> Mending:
+def mend(
+    command: Sequence[str],
+    project: Project,
+    trials: Trials,
+    options: Options,
+    diagnosed: Callable[[Report], None] | None = None,
+    thorough: bool = False,
+) -> Mending:
+    """`diagnosed` is given the fault as soon as it is known, before any patch is tried."""
     first = trials.first(project)
-    search = Search(trials, options, Code(project))
+    # A warning may show only late in a run, and is looked for in every patched one.
+    search = Search(trials, options, Code(project), thorough or options.unsafe_fixes)
     problem = search.diagnoser.problem(first)
     if problem is None and (reason := why_inconclusive(first)):
         return Mending(Report(status="inconclusive", summary=reason, run=describe(command, first)))
+    if problem is not None and diagnosed is not None and not search.diagnoser.is_ignored(problem):
+        found = replace(finding(search.diagnoser, problem), notes=())
+        diagnosed(Report(status="unfixed", findings=(found,), run=describe(command, first)))
     solutions = ways_to_mend(search, first, problem, options)
     if solutions and not solutions[0].fixes:
         return Mending(_without_a_fault(command, search, first, trials.compiled(first)))
+    search_thoroughly = partial(mend, command, project, trials, options, thorough=True)
     if solutions:
-        return _offer(command, search, solutions)
+        if not thorough and trials.any_ran_out_of_time and _rests_on_twins(solutions[0]):
+            return search_thoroughly()
+        return _Offer(command, search, solutions, search_thoroughly)
     assert problem is not None
     if problem.rejected and not trials.pins_seeds and not is_repeatable(trials, first):
         trials.pins_seeds = True
-        return mend(command, project, trials, options)
+        return mend(command, project, trials, options, thorough=thorough)
     return Mending(_unfixed(command, search, problem, trials, options))
+
+
+def _rests_on_twins(solution: Solution) -> bool:
+    """Whether nothing is asked only because two patches train alike. They may yet part."""
+    alone = replace(solution, also_follows=[])
+    return undecided(solution) is None and undecided(alone) is not None
+
+
+def _readings(solution: Solution) -> set[Reading]:
+    return {fix.remedy.reading for fix in solution.fixes}
 
 
 def ways_to_mend(
@@ -132,18 +200,17 @@ def _without_a_fault(
     return Report(status="healthy", summary=summary, findings=found, run=describe(command, run))
 
 
-def _offer(command: Sequence[str], search: Search, solutions: list[Solution]) -> Mending:
+def _offered(command: Sequence[str], search: Search, solutions: list[Solution]) -> Report:
     reports = [_fixable(command, search, each) for each in solutions]
     choices = tuple(
         _choice(number, each, solutions, report)
         for number, (each, report) in enumerate(zip(solutions, reports, strict=True), 1)
     )
-    chosen = tuple(zip(reports, (each.run.project for each in solutions), strict=True))
     open_fix = undecided(solutions[0])
     if open_fix is None:
-        return Mending(replace(reports[0], choices=choices), chosen)
+        return replace(reports[0], choices=choices)
     problems = dict.fromkeys(fix.problem for fix in solutions[0].fixes)
-    report = Report(
+    return Report(
         status="unfixed",
         summary="The run does not show what was meant, so nothing was changed. "
         + how_far(solutions[0].fixes[0].problem.run),
@@ -152,13 +219,12 @@ def _offer(command: Sequence[str], search: Search, solutions: list[Solution]) ->
         question=open_fix.problem.diagnosis.question or "Is this what you meant?",
         choices=choices,
     )
-    return Mending(report, chosen)
 
 
-def undecided(solution: Solution) -> Fix | None:
+def undecided(solution: Solution, chosen: Collection[Reading] = ()) -> Fix | None:
     """A fix that follows a reading which is only possible, where another would train otherwise."""
     for fix in solution.fixes:
-        if standing_of(fix) is not Standing.SOUND:
+        if standing_of(fix) is not Standing.SOUND and fix.remedy.reading not in chosen:
             standings = fix.problem.decision.standings
             open_ones = {each for each in standings if standings[each] > Standing.RULED_OUT}
             if open_ones == {fix.remedy.reading} or not open_ones <= solution.follows(fix):
@@ -168,7 +234,7 @@ def undecided(solution: Solution) -> Fix | None:
 
 def _choice(number: int, solution: Solution, every: list[Solution], report: Report) -> Choice:
     """Named after the fix in which it differs from the other choices."""
-    shared = set.intersection(*({fix.remedy.reading for fix in each.fixes} for each in every))
+    shared = set.intersection(*map(_readings, every))
     own = (fix for fix in solution.fixes if fix.remedy.reading not in shared)
     fix = next(own, min(solution.fixes, key=standing_of))
     reading = fix.remedy.reading

@@ -8,7 +8,7 @@ from autofix.edits.proposer import Proposer
 from autofix.errors import UsageError
 from autofix.model.report import Attempt, Choice, Finding, Report
 from autofix.options import Options
-from autofix.outcomes.mending import MOST_CHOICES, Mending
+from autofix.outcomes.mending import MOST_CHOICES, Mending, Result
 from autofix.outcomes.reviewing import review
 from autofix.report import prompt, wording
 from autofix.source.excerpts import with_excerpts
@@ -17,8 +17,6 @@ from autofix.trials.runs import Trials
 
 _TRIES = 3
 
-#: The report, and the patched source if there is one to write.
-Result = tuple[Report, Project | None]
 #: As `Mending.take`: the result for a choice, or for none.
 Take = Callable[[int | None], Result]
 

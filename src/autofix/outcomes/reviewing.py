@@ -25,14 +25,15 @@ def review(
     command: Sequence[str], before: Project, after: Project, trials: Trials, options: Options
 ) -> Report:
     first = trials.first(before)
-    if not is_repeatable(trials, first):
-        trials.pins_seeds = True
-        first = trials.first(before)
-        if not is_repeatable(trials, first):
-            summary = "Two runs of the script differ by themselves, so no patch can be judged."
-            return Report(status="inconclusive", summary=summary, run=describe(command, first))
     case = _Review(trials, options, first, after)
     result, diagnoser = case.rule(), case.search.diagnoser
+    # Runs that agree need no such test. And only now is it known how early they began.
+    if result.status != "accepted" and not is_repeatable(trials, first):
+        if not trials.pins_seeds:
+            trials.pins_seeds = True
+            return review(command, before, after, trials, options)
+        summary = "Two runs of the script differ by themselves, so no patch can be judged."
+        return Report(status="inconclusive", summary=summary, run=describe(command, first))
     problems = list(case.problems)
     if case.left and case.left.identity not in [each.identity for each in problems]:
         problems.append(case.left)

@@ -55,6 +55,11 @@ def place(location: Location) -> str:
     return f"{short_path(location.path)}{cell}:{position}"
 
 
+def diagnosis(finding: Finding) -> str:
+    """A fault in one line, for a front end that shows only progress."""
+    return f"found {finding.severity}[{finding.rule}] at {place(finding.cause)}: {finding.message}"
+
+
 def attempt(tried: Attempt) -> str:
     return f"{tried.title}: {tried.reason}" if tried.reason else tried.title
 

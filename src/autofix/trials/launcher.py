@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from autofix.errors import UsageError
+from autofix.target.launch.limits import SECONDS_TO_TRAIN
 
 _BOOT = str(Path(__file__).parent.parent / "target" / "boot.py")
 _LEAST_SECONDS_TO_WARM = 60.0
@@ -32,10 +33,24 @@ class Keeper:
             self.requests.close()
 
     def close(self) -> None:
+        """Returns once the keeper has cleaned up."""
         self.hang_up()
+        if self.process is None or self.process.poll() is None:
+            self.replies.read()
         self.replies.close()
         if self.process:
             self.process.wait()
+
+
+def keeper_through(connection: socket.socket) -> Keeper:
+    """Ask the process at the other end to fork one."""
+    their_requests, requests = os.pipe()
+    replies, their_replies = os.pipe()
+    with contextlib.suppress(OSError):
+        socket.send_fds(connection, [b"."], [their_requests, their_replies])
+    os.close(their_requests)
+    os.close(their_replies)
+    return Keeper(os.fdopen(requests, "wb"), os.fdopen(replies, "rb"))
 
 
 class Launcher:
@@ -78,6 +93,7 @@ class Launcher:
         if greeting.strip() == b"autofix ready":
             return keeper
         process.kill()
+        process.wait()
         keeper.close()
         if greeting:
             version = greeting.split()[-1].decode()
@@ -92,22 +108,17 @@ class Launcher:
         with self._lock:
             if self._parent is None:
                 return None
-            their_requests, requests = os.pipe()
-            replies, their_replies = os.pipe()
-            with contextlib.suppress(OSError):
-                socket.send_fds(self._parent[1], [b"."], [their_requests, their_replies])
-            os.close(their_requests)
-            os.close(their_replies)
-        keeper = Keeper(os.fdopen(requests, "wb"), os.fdopen(replies, "rb"))
+            keeper = keeper_through(self._parent[1])
         if self._answers(keeper) and keeper.replies.readline():
             return keeper
-        keeper.close()
+        keeper.hang_up()
+        keeper.replies.close()
         return None
 
     def _answers(self, keeper: Keeper) -> bool:
         poll = select.poll()
         poll.register(keeper.replies, select.POLLIN)
-        seconds = min(max(self._setup["timeout"], _LEAST_SECONDS_TO_WARM), 3600)
+        seconds = min(max(self._setup["timeout"] or SECONDS_TO_TRAIN, _LEAST_SECONDS_TO_WARM), 3600)
         return bool(poll.poll(1000 * seconds))
 
     def _spawn(self, role: str, stdin: int, stdout: int) -> subprocess.Popen[bytes]:

@@ -4,6 +4,8 @@ import signal
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from autofix.target.launch.limits import SECONDS_TO_SET_UP, SECONDS_TO_TRAIN
+
 Ending = Literal["finished", "stopped", "crashed", "timeout", "killed"]
 Report = dict[str, Any]
 
@@ -44,10 +46,12 @@ class Outcome:
     seconds: float = 0.0
     #: The peak resident size of the largest process, in bytes.
     peak_memory: int = 0
+    #: How many seconds of the script it was spared by resuming from a parked copy.
+    resumed_at: float = 0.0
 
 
 def conclude(
-    account: dict[str, Any], python: str, timeout: float, script: list[str] | None
+    account: dict[str, Any], python: str, timeout: float | None, script: list[str] | None
 ) -> Outcome:
     """`script` is the process that earlier trials were about, if a launcher starts several."""
     reports = _before_fallout(account.get("reports", []))
@@ -74,6 +78,7 @@ def conclude(
         notes=tuple(notes),
         seconds=account.get("seconds", 0.0),
         peak_memory=account.get("peak_memory", 0),
+        resumed_at=account.get("resumed_at", 0.0),
     )
 
 
@@ -101,7 +106,7 @@ def _worth(report: Report, script: list[str] | None) -> tuple[int, ...]:
 
 
 def _ending(
-    account: dict[str, Any], reports: list[Report], python: str, timeout: float
+    account: dict[str, Any], reports: list[Report], python: str, timeout: float | None
 ) -> tuple[Ending, str, str]:
     limit, code, stack = account.get("limit"), account.get("code", 0), account.get("stack", "")
     if limit == "cancelled":
@@ -117,7 +122,12 @@ def _ending(
     # The first to fail is the cause: a launcher only passes its worker's failure on.
     failure = next((report for report in reports if report["ended"] in ("crashed", "killed")), None)
     if limit == "time" and not (failure and failure["main"]):
-        reason = f"the script did not end within the time limit of {timeout:g} s"
+        if timeout is not None:
+            reason = f"the script did not end within the time limit of {timeout:g} s"
+        elif "training" in account["marks"]:
+            reason = f"the script did not end within {SECONDS_TO_TRAIN:g} s of starting to train"
+        else:
+            reason = f"the script did not start to train within {SECONDS_TO_SET_UP:g} s"
         return "timeout", f"{reason}: it hangs, or needs a longer --timeout", stack
     # A shell script hides a failure when it goes on, or pipes the output through `tee`.
     launcher = account.get("launcher")

@@ -10,11 +10,13 @@ from autofix.model.trace import Trace
 from autofix.model.verdict import Verdict
 from autofix.source import changes, merge
 from autofix.source.project import Project
-from autofix.trials.runs import Run, Trials, Watch
+from autofix.trials.runs import SECONDS, SECONDS_TO_SCREEN, Run, Trials, Watch
 from autofix.verify import reach, verifier
 
 #: Steps in which a candidate may be stopped for leaving its reference. Later, rounding could.
 _EARLY_STEPS = 8
+#: Two runs with the weights held, one after the other, fit beside the long watch.
+_SECONDS_HELD = 0.4 * SECONDS
 
 
 @dataclass(frozen=True)
@@ -27,22 +29,28 @@ class Link:
 
 
 def prove(
-    trials: Trials, links: Sequence[Link], foreign_to: Project | None = None, run: Run | None = None
+    trials: Trials,
+    links: Sequence[Link],
+    foreign_to: Project | None = None,
+    run: Run | None = None,
+    *,
+    screening: bool = False,
 ) -> tuple[Run, Verdict]:
     """Run the last version of the source, and judge the edits that led to it.
 
     Each edit is compared with its reference while repairs stand in for the edits after it, so
     that the comparisons form a chain from the original to the patched script. `foreign_to` is the
     original under someone else's patch, which may change anything; `run` is one made already.
+    When `screening`, the runs go only a few steps past the fault.
     """
     foreign, project = foreign_to is not None, links[-1].after
     changed = changes.between(foreign_to or links[0].before.project, project)
-    chain = _Chain(trials, _collapsed(links))
+    chain = _Chain(trials, _collapsed(links), screening, foreign)
     if run is not None:
         chain.watch = replace(run.watch, statements=())
     required = changed.added if foreign else changed.written
     watch = replace(chain.watch, statements=tuple(each.lines for each in required))
-    run = run or chain.run_last(watch, may_give_up=not foreign)
+    run = run or chain.run_last(watch)
     claims = chain.claims(run)
     if run.trace.fault is not None:
         claims = claims[-1:]
@@ -99,24 +107,29 @@ def _collapsed(links: Sequence[Link]) -> list[Link]:
 
 
 class _Chain:
-    def __init__(self, trials: Trials, links: list[Link]) -> None:
-        self._trials, self._links = trials, links
+    def __init__(self, trials: Trials, links: list[Link], screening: bool, foreign: bool) -> None:
+        self._trials, self._links, self._foreign = trials, links, foreign
         since = max(each.before.trace.went_wrong_at for each in links)
         short = any(each.before.watch.short_epochs for each in links)
-        self.watch = Watch(since=since, short_epochs=short)
+        seconds = SECONDS_TO_SCREEN if screening else None
+        self.watch = Watch(since=since, seconds=seconds, short_epochs=short)
 
-    def run_last(self, watch: Watch, may_give_up: bool) -> Run:
-        last = self._links[-1]
+    def run_last(self, watch: Watch) -> Run:
+        trials, last, position = self._trials, self._links[-1], len(self._links) - 1
         exact = last.expect.keeps is Keeps.TRAINING
-        reference = self._reference(len(self._links) - 1, held=not exact)
-        known = self._trials.known(*reference)
-        if known is None:
-            self._trials.prefetch(*reference)
-        elif exact and may_give_up and not self._trials.known(last.after, watch):
+        reference = self._reference(position, held=not exact)
+        known = trials.known(*reference)
+        if not exact and watch.seconds is None and not self._foreign and trials.parallel > 1:
+            trials.start(last.after, watch)
+            trials.run(*reference)
+            trials.run(last.after, self._patched_watch(position, True, watch))
+        elif known is None:
+            trials.prefetch(*reference)
+        elif exact and not self._foreign:
             steps = known.trace.steps[:_EARLY_STEPS]
             sizes = (sum(e[0] for e in step.gradients.values() if e) for step in steps)
             watch = replace(watch, expected=tuple(sizes))
-        return self._trials.run(last.after, watch)
+        return trials.run(last.after, watch)
 
     def claims(self, run: Run) -> list[verifier.Claim]:
         return [self._claim(position, run) for position in range(len(self._links))]
@@ -124,31 +137,39 @@ class _Chain:
     def _claim(self, position: int, run: Run) -> verifier.Claim:
         link, trials = self._links[position], self._trials
 
+        def as_far_as_the_changes(project: Project, watch: Watch) -> Trace:
+            seen = trials.run(project, watch).trace
+            if seen.clean and not seen.finished and len(seen.passes) < run.trace.covered_at + 2:
+                # Its budget ended before the patch's last changed line had run.
+                return trials.run(project, replace(watch, since=run.trace.covered_at)).trace
+            return seen
+
         def patched(held: bool) -> Trace:
             if link is self._links[-1] and not held:
                 return run.trace
-            statements = run.watch.statements if link is self._links[-1] else ()
-            watch = self._watch(link.after, UNCHANGED, position, held)
-            return trials.run(link.after, replace(watch, statements=statements)).trace
+            watch = self._patched_watch(position, held, run.watch)
+            return as_far_as_the_changes(link.after, watch)
 
         def reference(held: bool, again: bool = False) -> Trace:
             project, watch = self._reference(position, held)
-            seen = trials.run(project, replace(watch, again=again)).trace
-            if seen.clean and not seen.finished and len(seen.passes) < run.trace.covered_at + 2:
-                # Its budget ended before the patch's last changed line had run.
-                watch = replace(watch, since=run.trace.covered_at, again=again)
-                return trials.run(project, watch).trace
-            return seen
+            return as_far_as_the_changes(project, replace(watch, again=again))
 
         def leaking() -> Trace:
             project, repairs = link.before.project, link.expect.reference
             if repairs.cut:  # it would cut the leak too
                 repairs = replace(repairs, cut=False).joined(TOLERANT)
             watch = self._watch(project, repairs, position, held=False)
-            return trials.run(project, replace(watch, since=max(watch.since, 24), brief=True)).trace
+            return trials.run(
+                project, replace(watch, since=max(watch.since, 24), seconds=None, brief=True)
+            ).trace
 
         repeated = partial(reference, False, again=True)
         return verifier.Claim(link.expect, link.before.trace, patched, reference, repeated, leaking)
+
+    def _patched_watch(self, position: int, held: bool, last: Watch) -> Watch:
+        link = self._links[position]
+        statements = last.statements if link is self._links[-1] else ()
+        return replace(self._watch(link.after, UNCHANGED, position, held), statements=statements)
 
     def _reference(self, position: int, held: bool) -> tuple[Project, Watch]:
         link = self._links[position]
@@ -165,7 +186,13 @@ class _Chain:
                 stand_in = replace(stand_in, cut=False).joined(TOLERANT)
             repairs = repairs.joined(replace(stand_in, cut=stand_in.cut or own.cut))
         unscripted = any(each.before.watch.unscripted for each in self._links)
-        return replace(self.watch, repairs=repairs, traced=False, held=held, unscripted=unscripted)
+        watch = replace(self.watch, repairs=repairs, traced=False, held=held, unscripted=unscripted)
+        if watch.seconds is not None or self._foreign:
+            return watch
+        # Beside the long watch of one of our own patches, the other runs get the time that is free.
+        if self._trials.parallel == 1:
+            return replace(watch, seconds=SECONDS_TO_SCREEN)
+        return replace(watch, seconds=_SECONDS_HELD if held else None)
 
 
 def _carry(old: Project, new: Project, unit: str, line: int) -> int:

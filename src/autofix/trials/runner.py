@@ -3,6 +3,7 @@
 import base64
 import copy
 import itertools
+import math
 import os
 import re
 import sys
@@ -19,6 +20,8 @@ from autofix.target.system.scratch import remove_tree
 from autofix.trials.command import Command, parse_command, unsaved_notebook
 from autofix.trials.interpreter import cores, environment
 from autofix.trials.launcher import Launcher
+from autofix.trials.parks import Horizon, Parks
+from autofix.trials.results import Result
 from autofix.trials.trial import Habits, Trial
 
 
@@ -32,8 +35,12 @@ class Runner:
         options: Options,
         cancel: threading.Event | None = None,
         notebook: bytes | None = None,
+        stays_warm: bool = False,
     ) -> None:
-        """`notebook` is the content of the notebook that `command` names, if it is in no file."""
+        """`notebook` is the content of the notebook that `command` names, if it is in no file.
+
+        The trials of a runner that `stays_warm` note which files they look at.
+        """
         if not os.path.isdir(cwd):
             raise UsageError(f"the working directory {cwd} does not exist")
         isolation = os.environ.get("AUTOFIX_ISOLATION") or "auto"
@@ -47,11 +54,14 @@ class Runner:
             self._unsaved = {Path(parsed.target): notebook}
         #: The file of the script or notebook, if there is one.
         self.entry = parsed.entry
-        self._cancel = cancel or threading.Event()
+        self.cancel = cancel or threading.Event()
         self._options, self._command, self._cwd = options, parsed, cwd
         self.habits = Habits(_plainly_names_cuda(parsed), parsed.launches_workers)
         self._trials: weakref.WeakSet[Trial] = weakref.WeakSet()
         self._numbers = itertools.count(1)
+        self.parks = Parks()
+        #: The runs so far, for `runs.Trials`.
+        self.results: dict[Any, list[Result]] = {}
         # Only a prefix: the process that makes a folder removes it, even if this one is killed.
         self._scratch = _scratch_home() / f"autofix-{os.urandom(6).hex()}"
         setup: dict[str, Any] = {
@@ -61,6 +71,8 @@ class Runner:
             "isolation": isolation,
             "timeout": options.timeout,
             "allow_network": options.allow_network,
+            "stays_warm": stays_warm,
+            "threads_in_set_up": _threads_in_set_up(parsed),
             "folder": f"{self._scratch}-0",
             "tmp": tempfile.gettempdir(),
         }
@@ -74,9 +86,26 @@ class Runner:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def note_edits(self, on_disk: list[Path], notebook: bytes | None) -> None:
+        """The results so far are out of date. A parked copy may still serve, if it is told."""
+        unsaved = {} if notebook is None else dict.fromkeys(self._unsaved, notebook)
+        if on_disk or unsaved != self._unsaved:
+            self.results.clear()
+            self._unsaved = unsaved
+            self.parks.edited += on_disk
+            self.habits.held_back.clear()
+            self.habits.held_back_notes.clear()
+
+    def end_trials(self) -> None:
+        for trial in list(self._trials):
+            trial.cancel()
+
+    def close(self) -> None:
         try:
-            for trial in list(self._trials):
-                trial.cancel()
+            self.end_trials()
+            self.parks.close()
         finally:
             self._launcher.close()
             # The parent may have been killed in the middle of its rehearsal.
@@ -85,8 +114,9 @@ class Runner:
 
     def for_command(self, command: Sequence[str]) -> Self:
         """A runner for another script in the same folder, which shares this one's warm parent."""
+        self.parks.close()
         other, parsed = copy.copy(self), parse_command(command, self._cwd, self._options.python)
-        other._command, other.entry = parsed, parsed.entry
+        other._command, other.entry, other.results = parsed, parsed.entry, {}
         other.habits = Habits(_plainly_names_cuda(parsed), parsed.launches_workers)
         return other
 
@@ -96,11 +126,19 @@ class Runner:
         return 1 if self.habits.runs_alone else min(2, cores())
 
     def start(
-        self, files: Mapping[Path, bytes], watch: dict[str, Any], *, as_given: bool = False
+        self,
+        files: Mapping[Path, bytes],
+        watch: dict[str, Any],
+        *,
+        as_given: bool = False,
+        parks: bool = False,
+        begins_by: float = math.inf,
+        horizon: Horizon | None = None,
     ) -> Trial:
         """Begin a run in which each of `files` has the given content. Does not block.
 
-        A run that is `as_given` does what the user's own would, until it begins to train.
+        A run that is `as_given` does what the user's own would, until it begins to train. One that
+        `parks` leaves copies of itself for later ones. None is resumed from later than `begins_by`.
         """
         files = {**self._unsaved, **files}
         request = {
@@ -108,11 +146,14 @@ class Runner:
             "command": self._command.to_json(),
             "watch": watch,
             "as_given": as_given,
+            "parks": parks and os.environ.get("AUTOFIX_PARK") != "0",
+            "begins_by": begins_by,
+            "horizon": (horizon or Horizon()).to_json(),
             "timeout": self._options.timeout,
             "verbose": self._options.verbose,
             "folder": f"{self._scratch}-{next(self._numbers)}",
         }
-        trial = Trial(self._launcher, request, self.habits, self._cancel)
+        trial = Trial(self._launcher, self.parks, request, self.habits, self.cancel)
         self._trials.add(trial)
         return trial
 
@@ -127,6 +168,12 @@ class Runner:
 def _scratch_home() -> Path:
     # macOS's own folder has so long a name that no socket could be made in a trial's.
     return Path("/tmp" if sys.platform == "darwin" else tempfile.gettempdir()).resolve()
+
+
+def _threads_in_set_up(command: Command) -> int | None:
+    """None where the user or a launcher chooses."""
+    is_chosen = "OMP_NUM_THREADS" in {**os.environ, **command.variables}
+    return None if is_chosen or command.launches_workers else cores()
 
 
 def _plainly_names_cuda(command: Command) -> bool:

@@ -1,6 +1,7 @@
 """Runs of the script under the probe. Each distinct run is made once."""
 
 import json
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -11,10 +12,16 @@ from autofix.model.reference import UNCHANGED, Reference
 from autofix.options import Options
 from autofix.source.project import Project
 from autofix.trials.outcome import Outcome
+from autofix.trials.parks import Horizon
+from autofix.trials.results import Result
 from autofix.trials.runner import Runner
 from autofix.trials.trial import Habits, Trial
 
-SECONDS = 20.0
+#: Seconds of training: for the long watch, and for a screen. A screen also goes three steps past
+#: the fault, however slow they are; a small script ends within it, and so runs only once.
+SECONDS, SECONDS_TO_SCREEN = 20.0, 1.0
+#: For the run with short epochs that follows a patch's long watch.
+_SECONDS_FOR_EPOCHS = 3.0
 #: How many passes a brief run goes on for after the fault.
 _BRIEF = 6
 _PINNED = "the script's own seeds were replaced by constants"
@@ -29,6 +36,8 @@ class Watch:
     #: The pass at which a fault was met. Tracing is on round it, and the run goes on well past it.
     since: int = 0
     repairs: Reference = UNCHANGED
+    #: Seconds of training, if fewer than the long watch's.
+    seconds: float | None = None
     #: Stop soon after that pass.
     brief: bool = False
     #: Whether operations are traced at all. A reference needs only its steps.
@@ -64,62 +73,94 @@ class Run:
 class Trials:
     def __init__(self, runner: Runner, options: Options, progress: Callable[[str], None]) -> None:
         self._runner, self._options, self.progress = runner, options, progress
-        self._started: dict[Any, Trial] = {}
-        self._done: dict[Any, Run] = {}
+        self._started: dict[tuple[Any, float | None], Trial] = {}
+        self._runs: dict[tuple[Result, float | None], Run] = {}
+        self._horizon = Horizon()
+        #: How far into the script the earliest run so far began, other than the first.
+        self._repeats_from = math.inf
         #: Whether the script's own seeds are replaced by constants.
         self.pins_seeds = False
 
     @property
     def count(self) -> int:
-        return len(self._done)
+        return len({result for result, _ in self._runs})
 
     @property
     def habits(self) -> Habits:
         return self._runner.habits
 
+    @property
+    def parallel(self) -> int:
+        return self._runner.parallel
+
+    @property
+    def any_ran_out_of_time(self) -> bool:
+        """If none did, a longer watch would show nothing new."""
+        return any(run.trace.ran_out_of_time for run in self._runs.values())
+
     def prefetch(self, project: Project, watch: Watch) -> None:
         """Start a run that will be needed, if it can go on beside the next one."""
-        if len(self._started) + 1 < self._runner.parallel:
+        if len(self._started) + 1 < self.parallel:
             self.start(project, watch)
 
-    def start(self, project: Project, watch: Watch) -> Any:
-        key = self._key(project, watch)
-        if key not in self._done and key not in self._started:
-            while len(self._started) >= self._runner.parallel:
-                oldest = next(iter(self._started))
-                self._started.pop(oldest).cancel()
-            as_given = not self._done and not self._started
-            self._started[key] = self._runner.start(
-                project.files(), self._config(watch), as_given=as_given
-            )
-        return key
+    def start(self, project: Project, watch: Watch, is_first: bool = False) -> None:
+        key = self._key(project, watch), watch.seconds
+        if key in self._started or self.known(project, watch):
+            return
+        while len(self._started) >= self.parallel:
+            oldest = next(iter(self._started))
+            self._started.pop(oldest).cancel()
+        self._started[key] = self._runner.start(
+            project.files(),
+            self._config(watch),
+            as_given=is_first,
+            parks=is_first,
+            begins_by=self._repeats_from if watch.again else math.inf,
+            horizon=self._horizon,
+        )
 
-    def run(self, project: Project, watch: Watch) -> Run:
-        key = self.start(project, watch)
-        if key not in self._done:
-            outcome = self._started[key].result()
-            del self._started[key]
-            reason = re.sub(r"\x1b\[[\d;]*m", "", outcome.reason).rstrip(". ")
-            seen = loading.load(outcome.trace) if outcome.trace else trace.Trace()
-            seen = replace(seen, ended=outcome.ended, reason=reason, stdout=outcome.stdout)
-            if self.pins_seeds:
-                outcome = replace(outcome, notes=(*outcome.notes, _PINNED))
-            self._done[key] = Run(project, watch, replace(outcome, trace=None, reason=reason), seen)
-        return self._done[key]
+    def run(self, project: Project, watch: Watch, is_first: bool = False) -> Run:
+        if run := self.known(project, watch):
+            return run
+        key = self._key(project, watch)
+        self.start(project, watch, is_first)
+        outcome = self._started[key, watch.seconds].result()
+        del self._started[key, watch.seconds]
+        reason = re.sub(r"\x1b\[[\d;]*m", "", outcome.reason).rstrip(". ")
+        seen = loading.load(outcome.trace) if outcome.trace else trace.Trace()
+        seen = replace(seen, ended=outcome.ended, reason=reason, stdout=outcome.stdout)
+        notes = (*outcome.notes, _PINNED) if self.pins_seeds else outcome.notes
+        outcome = replace(outcome, trace=None, reason=reason, notes=notes)
+        result = Result(outcome, seen, self._seconds(watch), watch.expected, is_first)
+        self._runner.results.setdefault(key, []).append(result)
+        return self._as_run(result, project, watch)
 
     def start_first(self, project: Project) -> None:
-        self.start(project, Watch(unlimited=self._options.until_error))
+        self.start(project, Watch(unlimited=self._options.until_error), is_first=True)
 
     def first(self, project: Project) -> Run:
         """The script as it was given."""
-        return self.run(project, Watch(unlimited=self._options.until_error))
+        return self.run(project, Watch(unlimited=self._options.until_error), is_first=True)
 
     def known(self, project: Project, watch: Watch) -> Run | None:
-        """The run, if it has been made already."""
-        return self._done.get(self._key(project, watch))
+        """The run, if it has been made already, or one that went at least as far."""
+        for result in self._runner.results.get(self._key(project, watch), ()):
+            if result.serves(self._seconds(watch), watch.expected):
+                return self._as_run(result, project, watch)
+        return None
 
     def repeat(self, run: Run) -> Run:
-        return self.run(run.project, replace(run.watch, again=True))
+        """Of its first steps."""
+        return self.run(run.project, replace(run.watch, seconds=SECONDS_TO_SCREEN, again=True))
+
+    def _as_run(self, result: Result, project: Project, watch: Watch) -> Run:
+        if (result, watch.seconds) not in self._runs:
+            self._runs[result, watch.seconds] = Run(project, watch, result.outcome, result.trace)
+            if not result.is_first and not watch.again:
+                self._repeats_from = min(self._repeats_from, result.outcome.resumed_at)
+            if not watch.repairs.to_json():
+                self._horizon.extend_to(result.trace)
+        return self._runs[result, watch.seconds]
 
     def examine(self, run: Run) -> Run:
         """A run of the same source that shows its fault closely; the run itself if it has none."""
@@ -127,9 +168,13 @@ class Trials:
         if run.trace.clean and (located := self._where_compiled_fails(run)):
             return located
         if run.trace.clean and not run.trace.finished and run.trace.in_first_epoch:
-            if not run.watch.short_epochs and not run.trace.gave_up and not self._options.steps:
+            is_whole_watch = run.watch.seconds is None and not run.trace.gave_up
+            if is_whole_watch and not run.watch.short_epochs and not self._options.steps:
                 self.progress("running again with short epochs, to reach what follows them")
-                short = self._closer(self.run(run.project, Watch(short_epochs=True)))
+                seconds = _SECONDS_FOR_EPOCHS if run.watch.statements else None
+                short = self._closer(
+                    self.run(run.project, Watch(seconds=seconds, short_epochs=True))
+                )
                 return short if short.trace.fault else run
         return run
 
@@ -137,7 +182,8 @@ class Trials:
         """The same source with `torch.compile` on, as its author runs it; None if it has none."""
         if "compile" not in run.trace.features:
             return None
-        as_run = Watch(run.watch.since, traced=False, compiled=True, unlimited=run.watch.unlimited)
+        since, seconds, unlimited = run.watch.since, run.watch.seconds, run.watch.unlimited
+        as_run = Watch(since, seconds=seconds, traced=False, compiled=True, unlimited=unlimited)
         if not self.known(run.project, as_run):
             self.progress("running with torch.compile on")
         return self.run(run.project, as_run)
@@ -170,22 +216,30 @@ class Trials:
         return again if again.trace.fault else run
 
     def _key(self, project: Project, watch: Watch) -> Any:
-        return tuple(project.files().items()), json.dumps(self._config(watch)), watch.again
+        """Runs with one key differ only in how far they go."""
+        config = self._config(watch) | {"seconds": None, "expected": None}
+        # A repeat shows nothing of the part of the script that it was spared.
+        repeats_from = self._repeats_from if watch.again else None
+        return tuple(project.files().items()), json.dumps(config), repeats_from
+
+    def _seconds(self, watch: Watch) -> float:
+        if watch.seconds is not None:
+            return watch.seconds
+        has_no_budget = (self._options.steps or watch.unlimited) and not watch.brief
+        return math.inf if has_no_budget else SECONDS
 
     def _config(self, watch: Watch) -> dict[str, Any]:
-        steps = self._options.steps
+        steps, seconds = self._options.steps, self._seconds(watch)
         # Faults in the first passes share one setting, and so one reference run.
         since = max(watch.since, 2)
-        passes, seconds = None, SECONDS
+        passes = None
         if watch.brief:
             passes = since + _BRIEF
         elif steps:
-            passes, seconds = (max(steps, since + _BRIEF) if watch.since > 2 else steps), 0
-        elif watch.unlimited:
-            seconds = 0
+            passes = max(steps, since + _BRIEF) if watch.since > 2 else steps
         return {
             "passes": passes,
-            "seconds": seconds,
+            "seconds": seconds if math.isfinite(seconds) else None,
             "least": since + 2 if watch.statements or watch.since or not steps else 1,
             "focus": since,
             "repairs": watch.repairs.to_json() | ({"hold": True} if watch.held else {}),

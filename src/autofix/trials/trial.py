@@ -1,5 +1,6 @@
 """One run of the script, seen from the host."""
 
+import base64
 import contextlib
 import json
 import sys
@@ -9,10 +10,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from autofix.errors import Cancelled, UsageError
+from autofix.target.isolation.outside.inputs import Fingerprint
 from autofix.target.launch.notebook import EXPECTS_ERROR
 from autofix.target.system.scratch import remove_tree
 from autofix.trials.launcher import Keeper, Launcher
 from autofix.trials.outcome import Outcome, conclude, faulty_script
+from autofix.trials.parks import Park, Parks
 
 _POLL_SECONDS = 0.1
 _MOST_EXCUSED_LINES = 24
@@ -34,15 +37,22 @@ class Habits:
     held_back: dict[str, None] = field(default_factory=dict)
     held_back_notes: dict[str, None] = field(default_factory=dict)
     excused_lines: list[list[str]] = field(default_factory=list)
+    #: The files that trials have looked at, as they were then; None if they are not all known.
+    inputs: dict[str, Fingerprint] | None = field(default_factory=dict)
 
 
 class Trial:
     """A run in progress. Made by `Runner.start`."""
 
     def __init__(
-        self, launcher: Launcher, request: dict[str, Any], habits: Habits, give_up: threading.Event
+        self,
+        launcher: Launcher,
+        parks: Parks,
+        request: dict[str, Any],
+        habits: Habits,
+        give_up: threading.Event,
     ) -> None:
-        self._launcher = launcher
+        self._launcher, self._parks = launcher, parks
         self._request = request
         self._habits = habits
         self._give_up = give_up
@@ -101,6 +111,9 @@ class Trial:
             }
             account = self._attempt(known)
             habits.set_up_sends += account.get("sent", ())
+            if account.get("limit") != "cancelled":
+                is_known = habits.inputs is not None and account.get("inputs") is not None
+                habits.inputs = account["inputs"] | habits.inputs if is_known else None
             habits.held_back.update(dict.fromkeys(account.get("held_back", ())))
             marks = account.get("marks", ())
             expected = [mark for mark in marks if mark.startswith(EXPECTS_ERROR)]
@@ -121,11 +134,42 @@ class Trial:
                 return account
 
     def _attempt(self, known: dict[str, Any]) -> dict[str, Any]:
-        """The keeper's account of one run."""
-        keeper = self._launcher.launch()
+        """The keeper's account of one run: from the latest parked copy that serves, or cold."""
+        parks, request = self._parks, {**self._request, **known}
+        why_cold, doubted = parks.hazard, None
+        for park in list(parks.latest_first):
+            if park.seconds > request["begins_by"] or doubted is not None:
+                continue
+            account = self._ask(park.launch(), request | {"files": self._with_reverts(request)})
+            if reason := account.get("refused") or _past_is_needed(account, park, request):
+                why_cold = reason
+            elif reason := _why_unfaithful(account):
+                why_cold = reason
+                parks.give_up(park, reason)
+            elif _lacked_a_resource(account) and not parks.crash_alike:
+                why_cold, doubted = "the resumed trial failed in a way that a fork may cause", park
+            else:
+                stdout = park.stdout + account.get("stdout", "")
+                return account | {"stdout": stdout, "resumed_at": park.seconds}
+        if why_cold and request["verbose"]:
+            _echo(f"autofix: this trial starts cold, as {why_cold}\n")
+        account = self._ask(self._launcher.launch(), request)
+        if doubted is not None and not request["parks"]:
+            parks.crash_alike = _lacked_a_resource(account)
+            if not parks.crash_alike:
+                parks.give_up(doubted, "a resumed trial failed where a cold one did not")
+        return account
+
+    def _with_reverts(self, request: dict[str, Any]) -> dict[str, str]:
+        """A parked copy has the first run's sources, and is told of each that may differ."""
+        files: dict[str, str] = request["files"]
+        others = (path for path in self._parks.edited if str(path) not in files and path.is_file())
+        return files | {str(path): base64.b64encode(path.read_bytes()).decode() for path in others}
+
+    def _ask(self, keeper: Keeper | None, request: dict[str, Any]) -> dict[str, Any]:
         if keeper is None:
-            return {"limit": "cancelled"}
-        request = {**self._request, **known}
+            return {"limit": "cancelled" if self._cancelled else "lost"}
+        account: dict[str, Any] = {"limit": "lost"}
         try:
             with self._lock, contextlib.suppress(BrokenPipeError):
                 if self._cancelled:
@@ -138,15 +182,18 @@ class Trial:
                     break
                 reply: dict[str, Any] = json.loads(line)
                 if "output" not in reply:
-                    return reply
-                with contextlib.suppress(OSError, ValueError):
-                    print(reply["output"], end="", file=sys.stderr, flush=True)
+                    account = reply
+                    return account
+                _echo(reply["output"])
             remove_tree(request["folder"])
-            return {"limit": "lost"}
+            return account
         finally:
             with self._lock:
                 self._keeper = None
-                keeper.close()
+                if request["parks"] and "hazard" in account and not account["is_resumed"]:
+                    self._parks.take_over(keeper, account, request["files"])
+                else:
+                    keeper.close()
 
     def _conclude(self, account: dict[str, Any]) -> Outcome:
         for report in (account, *account.get("reports", ())):
@@ -156,3 +203,37 @@ class Trial:
                 raise RuntimeError(f"the probe failed:\n{report['bug']}")
         python, timeout = self._launcher.python, self._request["timeout"]
         return conclude(account, python, timeout, self._habits.faulty_script)
+
+
+def _echo(text: str) -> None:
+    with contextlib.suppress(OSError, ValueError):
+        print(text, end="", file=sys.stderr, flush=True)
+
+
+def _traces(account: dict[str, Any]) -> list[dict[str, Any]]:
+    return [report["trace"] for report in account.get("reports", ()) if report.get("trace")]
+
+
+def _past_is_needed(account: dict[str, Any], park: Park, request: dict[str, Any]) -> str:
+    """Why this trial, having run, turns out to need an earlier start; "" if it does not."""
+    for trace in _traces(account):
+        if trace["fault"] and park.passes and request["watch"].get("repairs"):
+            return "its repairs may have been needed earlier in the training"
+        if trace["not_run"] and not trace["fault"] and park.had_helpers:
+            return "the set-up's other processes may have run the changed lines"
+    return ""
+
+
+def _why_unfaithful(account: dict[str, Any]) -> str:
+    """Why no trial can resume from that copy; "" if nothing shows that."""
+    if account.get("unresumed"):
+        return f"the parked copy could not be resumed ({account['unresumed'].splitlines()[-1]})"
+    return {
+        "lost": "the parked copy is gone",
+        "stuck": "the resumed trial waited for threads that a fork does not have",
+    }.get(account.get("limit", ""), "")
+
+
+def _lacked_a_resource(account: dict[str, Any]) -> bool:
+    was_killed = account.get("code", 0) < 0
+    return was_killed or any(r.get("lacks_a_resource") for r in account.get("reports", ()))

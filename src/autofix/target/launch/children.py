@@ -29,13 +29,14 @@ def include(session: Session) -> None:
     os.environ["AUTOFIX_TRIAL"] = session.scratch.folder
     libraries.when_imported("multiprocessing.process", functools.partial(_follow, session))
     libraries.when_imported("torch.distributed", functools.partial(_notice_groups, session))
-    libraries.when_imported("subprocess", _keep_environment)
+    libraries.when_imported("subprocess", functools.partial(_keep_environment, session))
 
 
 def join(folder: str) -> None:
     """Called as a child interpreter starts. It is watched from when it imports torch, if ever."""
     spec = Scratch(folder).read("spec", "json")
     session = Session(spec, main=False)
+    session.scratch.mark("helpers")
     files.prepare(spec["isolation"])
     session.guard()
     files.rejoin(spec)
@@ -94,6 +95,7 @@ def _follow(session: Session, module: Any) -> None:
         if home.startswith("torch.utils.data."):
             session.retire()
         else:
+            session.scratch.mark("helpers")
             session.adopt()
             spawned = home == "torch.multiprocessing.spawn"
             if spawned:
@@ -128,11 +130,10 @@ def _notice_groups(session: Session, distributed: Any) -> None:
     distributed.init_process_group = init_process_group
 
 
-def _keep_environment(subprocess: Any) -> None:
+def _keep_environment(session: Session, subprocess: Any) -> None:
     """A script that gives its child an environment of its own must not set the child loose."""
     start = subprocess.Popen.__init__
-    ours = {name: os.environ[name] for name in ("AUTOFIX_TRIAL", "PYTHONDONTWRITEBYTECODE")}
-    ours["PYTHONHASHSEED"] = os.environ.get("PYTHONHASHSEED", "0")
+    ours = {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "0")}
 
     @functools.wraps(start)
     def __init__(process: Any, *arguments: Any, **keywords: Any) -> None:
@@ -140,7 +141,12 @@ def _keep_environment(subprocess: Any) -> None:
         if len(arguments) < 11 and all(isinstance(name, str) for name in env):  # `env` is 11th.
             paths = filter(None, os.fsdecode(env.get("PYTHONPATH", "")).split(os.pathsep))
             path = os.pathsep.join(dict.fromkeys([STARTUP, *paths]))
-            keywords["env"] = {**ours, **env, "PYTHONPATH": path}
+            keywords["env"] = {
+                **ours,
+                **env,
+                "PYTHONPATH": path,
+                "AUTOFIX_TRIAL": session.scratch.folder,
+            }
         start(process, *arguments, **keywords)
 
     subprocess.Popen.__init__ = __init__

@@ -13,6 +13,7 @@ from typing import Any
 
 from .. import STARTUP_MODULES
 from ..system.failure import BadInput
+from ..system.scratch import Scratch
 from . import notebook
 
 # Functions defined in boot.py are still on the stack, and need their module.
@@ -26,7 +27,7 @@ def import_root(command: dict[str, Any]) -> str:
     return os.path.dirname(os.path.realpath(str(command["target"])))
 
 
-def run(command: dict[str, Any], spec: dict[str, Any]) -> None:
+def run(command: dict[str, Any], spec: dict[str, Any], scratch: Scratch) -> None:
     """Source that does not parse is bad input, unless it was edited: then the edit is at fault."""
     kind, target, edited = command["kind"], command["target"], bool(spec["files"])
     main = _become_main(command)
@@ -47,7 +48,7 @@ def run(command: dict[str, Any], spec: dict[str, Any]) -> None:
             raise
         raise BadInput(_unparsable(command["argv"][0], error)) from None
     if kind == "notebook":
-        notebook.run(target, cells, vars(main), spec)
+        notebook.run(target, cells, vars(main), spec, scratch)
     else:
         loader = SourceFileLoader("__main__", target)
         vars(main).update(__file__=target, __cached__=None, __loader__=loader)

@@ -23,23 +23,36 @@ class Cell(NamedTuple):
     #: Cells of every kind count, from 1.
     number: int
     filename: str
+    lines: list[str]
     tree: ast.Module
     may_raise: bool
     #: It has code that is not to be run.
     skipped: bool
 
 
+#: The cells of the main notebook that have begun, and the others.
+_begun: list[Cell] = []
+_pending: list[Cell] = []
+
+
 def parse_cells(path: str, *, every: bool = False) -> list[Cell]:
-    """The code cells. Unless `every` is wanted, those that the author did not run are empty."""
+    """The code cells, whose sources tracebacks can show from now on."""
     with open(path, "rb") as file:
-        numbered = enumerate(json.load(file)["cells"], 1)
+        cells = cells_in(file.read(), path, every=every)
+    for cell in cells:
+        linecache.cache[cell.filename] = (0, None, cell.lines, cell.filename)
+    return cells
+
+
+def cells_in(content: bytes, path: str, *, every: bool = False) -> list[Cell]:
+    """Unless `every` is wanted, the cells that the author did not run are empty."""
+    numbered = enumerate(json.loads(content)["cells"], 1)
     cells = {number: cell for number, cell in numbered if cell["cell_type"] == "code"}
     executed = {number for number, cell in cells.items() if cell.get("execution_count")}
     parsed = []
     for number, cell in cells.items():
         name, source, tags = f"{path}#{number}", "".join(cell["source"]), _tags(cell)
         lines = [line + "\n" for line in source.replace("\r\n", "\n").split("\n")]
-        linecache.cache[name] = (len(source), None, lines, name)
         unwanted = "skip-execution" in tags or (executed and number not in executed)
         skipped = bool(unwanted and source.strip() and not every)
         may_raise = "raises-exception" in tags
@@ -49,7 +62,7 @@ def parse_cells(path: str, *, every: bool = False) -> list[Cell]:
             if not may_raise:
                 raise
         else:
-            parsed.append(Cell(number, name, tree, may_raise, skipped))
+            parsed.append(Cell(number, name, lines, tree, may_raise, skipped))
     return parsed
 
 
@@ -59,20 +72,29 @@ def _tags(cell: dict[str, Any]) -> list[object]:
     return tags if isinstance(tags, list) else []
 
 
-def run(path: str, cells: list[Cell], namespace: dict[str, Any], spec: dict[str, Any]) -> None:
+def run(
+    path: str, cells: list[Cell], namespace: dict[str, Any], spec: dict[str, Any], scratch: Scratch
+) -> None:
     os.chdir(os.path.dirname(path))  # As Jupyter does.
     sys.path.insert(0, "")  # Likewise, so that imports follow a `%cd`.
-    scratch = Scratch(spec["folder"])
     shell = _Shell(namespace, scratch)
     vars(builtins).setdefault("display", lambda *values, **options: print(*values, sep="\n"))
     namespace.update({RUN_MAGIC: shell.run_magic, "get_ipython": lambda: shell})
     if any(cell.skipped for cell in cells):
         scratch.mark("skipped-cells")
-    for cell in cells:
+    _pending[:] = cells
+    while _pending:
+        cell = _pending.pop(0)
+        _begun.append(cell)
         if cell.may_raise:
             _run_up_to_its_error(cell, shell, scratch, spec["known_errors"])
         else:
             shell.execute(cell.tree.body, cell.filename)
+
+
+def read_again(path: str) -> None:
+    """In a resumed trial, whose notebook may have been edited."""
+    _pending[:] = [cell for cell in parse_cells(path) if cell.number > _begun[-1].number]
 
 
 def _run_up_to_its_error(cell: Cell, shell: _Shell, scratch: Scratch, known: list[str]) -> None:

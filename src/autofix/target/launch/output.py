@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import os
 import threading
+import time
 from collections.abc import Callable
 
 _ENDLESS_BYTES = 64 << 20
@@ -36,6 +37,17 @@ class Capture(threading.Thread):
     @property
     def endless(self) -> bool:
         return self._bytes > _ENDLESS_BYTES or self._lines > _ENDLESS_LINES
+
+    def text_so_far(self) -> str:
+        """While the writer waits."""
+        import select
+
+        # The second look gives this thread time to keep a chunk that it had read at the first.
+        for _ in range(2):
+            while select.select([self._fd], [], [], 0)[0] and self.is_alive():
+                time.sleep(0.001)
+            time.sleep(0.002)
+        return self._kept.decode("utf-8", "replace")
 
     def text(self) -> str:
         # The wait is bounded because a process that escaped the kill may hold the pipe open.

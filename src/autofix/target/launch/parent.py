@@ -8,12 +8,12 @@ import importlib
 import os
 import signal
 import socket
-import sys
 from typing import Any
 
 from ..isolation import files, quiet
 from ..system import linux, processes
-from . import keeper, preload
+from ..system.libraries import loaded_files
+from . import host, keeper, preload
 from .framework import load_torch
 
 # It has fork handlers of its own, and comes with pandas through pyarrow.
@@ -23,7 +23,7 @@ _ASKS_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
 
 def main(setup: dict[str, Any]) -> None:
     gc.disable()
-    host = socket.socket(fileno=os.dup(0))
+    requests = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     keeper.choose_protection(setup)
     linux.die_with_parent()
@@ -35,12 +35,13 @@ def main(setup: dict[str, Any]) -> None:
     load_torch()
     intact = preload.preload(setup)
     # Here once, rather than in every trial.
-    importlib.import_module("..isolation.devices", __package__)
+    for module in ("..isolation.devices", "..parking.parker", ".worker"):
+        importlib.import_module(module, __package__)
     if not users_own:  # It says yes even where the driver cannot run this build of torch.
         del os.environ[_ASKS_NVML]
     setup["gpu"], cuda_is_untouched = _ask_about_cuda()
     safe = intact and cuda_is_untouched and not _has_threads()
-    loaded = _loaded_files()
+    loaded = loaded_files()
     gc.freeze()
 
     def can_fork(spec: dict[str, Any]) -> bool:
@@ -51,15 +52,13 @@ def main(setup: dict[str, Any]) -> None:
         )
 
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    while fds := socket.recv_fds(host, 1, 2)[1]:
+    while fds := socket.recv_fds(requests, 1, 2)[1]:
         if os.fork() == 0:
             os.setsid()
-            host.close()
+            requests.close()
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            for target, fd in enumerate(fds):
-                os.dup2(fd, target)
-                os.close(fd)
-            keeper.keep(setup, can_fork)
+            host.connect(fds)
+            keeper.take_request(setup, can_fork)
         for fd in fds:
             os.close(fd)
     os._exit(0)
@@ -91,14 +90,3 @@ def _threads() -> int:
         with contextlib.suppress(OSError), open(f"/proc/self/task/{task}/comm") as name:
             count += name.read().strip() not in _HARMLESS_THREADS
     return count
-
-
-def _loaded_files() -> dict[str, list[str]]:
-    """The files of the modules loaded so far, by base name."""
-    loaded: dict[str, list[str]] = {}
-    for module in list(sys.modules.values()):
-        # Not getattr, which makes a lazy module load.
-        with contextlib.suppress(AttributeError, KeyError, TypeError):
-            path = object.__getattribute__(module, "__dict__")["__file__"]
-            loaded.setdefault(os.path.basename(path), []).append(path)
-    return loaded

@@ -25,7 +25,7 @@ def run_to_the_end(session: Session, command: dict[str, Any]) -> NoReturn:
 def _run(session: Session, command: dict[str, Any]) -> None:
     """Returns only if the command succeeds."""
     try:
-        entries.run(command, session.spec)
+        entries.run(command, session.spec, session.scratch)
     except failure.BadInput as error:
         session.refuse({"usage": str(error)})
     except BaseException as error:

@@ -9,12 +9,14 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from ..isolation import files, outside
 from ..isolation.files.caches import download_caches
 from ..isolation.outside.border import Border
 from ..isolation.outside.excuses import Excuses
+from ..parking.activations import Activations
 from ..system import failure, stacks
 from ..system.scratch import Scratch
 
@@ -32,22 +34,30 @@ class Session:
         self.index = 0
         self._main = main
         self._pid = os.getpid()
-        self._watcher: Any = None
+        self.watcher: Any = None
         self._delivered = False
-        self._mapping = False
+        #: The script's use of CUDA, if that is mapped to the CPU.
+        self._mapping: Any = None
+        self.activations = Activations()
+        self.when_training_begins: list[Callable[[], None]] = []
         self._border = Border(spec, self.scratch)
         self._excuses = Excuses(self._border)
         self._has_trained = False
+
+    @property
+    def maps_cuda(self) -> bool:
+        return self._mapping is not None
 
     def guard(self) -> None:
         """Call before the files are protected, which carries out some programs in the view."""
         contained = files.contains_programs(self.spec)
         outside.guard_interpreter(self._border, files_are_contained=contained)
 
-    def keep_downloads(self) -> None:
+    def keep_downloads(self, for_the_last_time: bool = True) -> None:
         """Only from the user's own set-up: an edited one may cache something else."""
         if self.spec["as_given"] and not self._border.is_training:
-            self.scratch.ask("keep downloads", download_caches(self.spec["cwd"]))
+            caches = download_caches(self.spec["cwd"])
+            self.scratch.ask("keep downloads", {"caches": caches, "is_last": for_the_last_time})
 
     def begin(self) -> None:
         """Start watching. torch is loaded, and the user's code comes next."""
@@ -63,23 +73,37 @@ class Session:
         self.scratch.write("torch", torch.__version__)
         self._mapping = devices.arrange(self.spec, self.scratch)
         stacks.record(self.scratch, self._time_is_up)
-        self._watcher = probe.begin(self.spec["watch"], self._stop, Repairs, self._trains)
+        self.watcher = probe.begin(self.spec["watch"], self._stop, Repairs, self._trains)
+
+    def resume(self, spec: dict[str, Any], seconds_parked: float) -> None:
+        """Carry on as another trial, in a fork of a parked copy."""
+        from .. import probe
+        from ..isolation import devices
+
+        self.spec.update(spec)
+        self.scratch.move_to(spec["folder"])
+        self._pid = os.getpid()
+        os.environ["AUTOFIX_TRIAL"] = spec["folder"]
+        stacks.record(self.scratch, self._time_is_up)
+        if self._mapping:
+            devices.translate_if_needed(spec, self._mapping)
+        probe.resume(self.watcher, spec["watch"], seconds_parked)
 
     def adopt(self) -> None:
         """Carry on in a process that multiprocessing started, by a fork or otherwise."""
         if self._pid != os.getpid():
             self._pid, self._main, self._delivered = os.getpid(), False, False
-            if self._watcher:
+            if self.watcher:
                 stacks.record(self.scratch, self._time_is_up)
-                self._watcher.forked()
+                self.watcher.forked()
 
     def retire(self) -> None:
         """Stop watching and deliver nothing: this process only loads data."""
         self._delivered = True
         with contextlib.suppress(FileNotFoundError):
             os.unlink(self.scratch.path("stack", os.getpid()))
-        if self._watcher:
-            self._watcher.retire()
+        if self.watcher:
+            self.watcher.retire()
 
     def end(self, error: BaseException | None) -> None:
         """The user's code has returned or raised."""
@@ -108,7 +132,7 @@ class Session:
         self.exit(1)
 
     def exit(self, code: int) -> NoReturn:
-        self._flush()
+        self.flush()
         os._exit(code)
 
     def _trains(self) -> None:
@@ -118,6 +142,8 @@ class Session:
             self._has_trained = True
             self.keep_downloads()
             self._border.close()
+            for action in self.when_training_begins:
+                action()
 
     def _stop(self, trace: dict[str, Any]) -> NoReturn:
         try:
@@ -135,7 +161,7 @@ class Session:
     def _time_is_up(self) -> NoReturn:
         try:
             if not self._delivered:
-                trace = self._watcher.end(TimeoutError("the time limit was reached"))
+                trace = self.watcher.end(TimeoutError("the time limit was reached"))
                 ending = {"ended": "timeout"}
                 if cause := self._excuses.held_since_training():
                     ending.update(
@@ -156,13 +182,13 @@ class Session:
 
     def _last_trace(self, error: BaseException | None) -> dict[str, Any] | None:
         try:
-            return self._watcher.end(error) if self._watcher else None
+            return self.watcher.end(error) if self.watcher else None
         except Exception:
             self.refuse({"bug": traceback.format_exc()})
 
     def _deliver(self, trace: dict[str, Any] | None, ending: dict[str, Any]) -> None:
         self._delivered = True
-        self._flush()
+        self.flush()
         report = {
             **ending,
             "trace": trace,
@@ -181,7 +207,7 @@ class Session:
         rank = "" if self._main else os.environ.get("RANK") or os.environ.get("LOCAL_RANK", "")
         return int(rank) if rank.isdigit() else self.index
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
             with contextlib.suppress(Exception):
                 stream.flush()  # type: ignore[union-attr]

@@ -15,7 +15,7 @@ from ..isolation import files, quiet
 from ..isolation.outside import warden
 from ..system import failure, linux
 from ..system.scratch import Scratch
-from . import children, program
+from . import children, cores, program
 from .framework import load_torch
 from .running import run_to_the_end
 from .session import Session
@@ -36,7 +36,7 @@ def work(spec: dict[str, Any], to_warden: socket.socket | None) -> NoReturn:
     try:
         session.guard()
         files.protect(spec)
-        if spec["has_warden"] and to_warden is not None:
+        if to_warden is not None:
             warden.submit(spec, to_warden)
         linux.die_with_parent()
         _die_cheaply()
@@ -50,6 +50,11 @@ def work(spec: dict[str, Any], to_warden: socket.socket | None) -> NoReturn:
             session.exit(1)
         sys.dont_write_bytecode = True
         session.begin()
+        cores.use_all_in_the_set_up(spec["threads_in_set_up"], session.when_training_begins)
+        if spec["parks"] and sys.platform == "linux":
+            from ..parking.parker import Parker
+
+            Parker(session)
         _drop_exit_handlers()
         gc.freeze()
         gc.enable()

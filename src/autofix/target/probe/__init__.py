@@ -35,3 +35,9 @@ def begin(
     hooks.activate(watcher)
     threads.follow(watcher.enter_thread, watcher.blame.thread_failed)
     return watcher
+
+
+def resume(watcher: Watcher, config: dict[str, Any], seconds_parked: float) -> None:
+    """Go on watching in a copy of the process, for another trial."""
+    watcher.resume(config, seconds_parked)
+    hooks.activate(watcher)

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from ..system.origins import is_installed
 from . import derivatives, faults
 from .faults import Fault, error_text
-from .stacks import is_installed
 
 if TYPE_CHECKING:
     from .watcher import Watcher

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from collections import Counter
 from typing import Any
 
 #: Passes that are traced at the start, and from the pass that the host is interested in.
@@ -12,6 +13,8 @@ _TRACED = 6
 _LEAD = 48
 #: With passes and operations this slow, in seconds, tracing costs next to nothing.
 _HEAVY_PASS, _HEAVY_OPERATION = 0.4, 2e-3
+#: A run that is short of time still takes this many steps past that pass, unless they are slow.
+_STEPS_PAST_FOCUS, _SECONDS_PAST_FOCUS = 3, 20.0
 
 
 class Budget:
@@ -20,10 +23,28 @@ class Budget:
         self._seconds: float = config.get("seconds") or math.inf
         self._least: int = config.get("least", 2)
         self._focus: int = config.get("focus", 0)
-        self._began = math.inf
+        self._is_traced: bool = config.get("traced", True)
+        self._began = self._reached_focus = math.inf
+        self._steps_past_focus: Counter[int] = Counter()
+        #: Whether more time would have let the run go on.
+        self.ran_out_of_time = False
 
-    def start(self) -> None:
+    def start(self, passes: int) -> None:
+        """A pass begins, after so many others."""
         self._began = min(self._began, time.monotonic())
+        if passes >= self._focus:
+            self._reached_focus = min(self._reached_focus, time.monotonic())
+
+    def stepped(self, optimizer: int, passes: int) -> None:
+        self._steps_past_focus[optimizer] += passes > self._focus
+
+    def continue_from(self, other: Budget, seconds_parked: float) -> None:
+        self._began = other._began + seconds_parked
+
+    def can_begin_at(self, passes: int, was_traced: bool) -> bool:
+        """Whether a run that has got so far has missed nothing that this budget would record."""
+        is_traced_in_time = was_traced or not self._is_traced or passes <= self._focus - _LEAD
+        return is_traced_in_time and passes < self._passes
 
     @property
     def elapsed(self) -> float:
@@ -42,5 +63,13 @@ class Budget:
         return passes >= self._focus - _TRACED
 
     def is_spent(self, passes: int, inner: int) -> bool:
-        is_over = passes - inner >= self._passes or self.elapsed > self._seconds
-        return is_over and passes >= self._least
+        if passes < self._least:
+            return False
+        if passes - inner >= self._passes:
+            return True
+        is_past_focus = (
+            max(self._steps_past_focus.values(), default=0) >= _STEPS_PAST_FOCUS
+            or time.monotonic() - self._reached_focus > _SECONDS_PAST_FOCUS
+        )
+        self.ran_out_of_time = self.elapsed > self._seconds and is_past_focus
+        return self.ran_out_of_time

@@ -10,7 +10,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Callable
 
 from ..system import failure
-from .stacks import is_installed, is_user_file
+from ..system.origins import is_installed
+from .stacks import is_user_file
 
 if TYPE_CHECKING:
     from .watcher import Watcher

@@ -31,6 +31,7 @@ class Compiling:
     def __init__(self, watcher: Watcher) -> None:
         self._watcher = watcher
         self._calls: deque[_Call] = deque(maxlen=_MOST_CALLS)
+        self.was_asked = False
         self._backends: dict[Callable[..., Any], Callable[..., Any]] = {}
 
     def compile(self, original: Callable[..., Any], model: Any, options: dict[str, Any]) -> Any:
@@ -39,6 +40,7 @@ class Compiling:
             return original(model, **options)
         if _is_called_by_torch():  # such as `torch.cond`, which cannot work without it
             return self._for_an_operator(original, model, options)
+        self.was_asked = True
         if model is None:
             return partial(self.compile, original, options=options)
         if watcher.config.get("compiled"):

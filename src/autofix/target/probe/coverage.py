@@ -9,6 +9,8 @@ import threading
 from types import CodeType, FrameType
 from typing import Any, Callable
 
+from ..system import code_map
+
 
 class Coverage:
     def __init__(self, wanted: list[tuple[str, int, int]], passes: Callable[[], int]) -> None:
@@ -29,7 +31,11 @@ class Coverage:
         if wanted is None:
             unit = os.path.realpath(code.co_filename)
             wanted = self._units[code.co_filename] = any(e[0] == unit for e in self.missing)
-        return self._line if wanted and self._left_in(code) else None
+        return (
+            self._line
+            if wanted and not code_map.is_outdated(code) and self._left_in(code)
+            else None
+        )
 
     def _line(self, frame: FrameType, event: str, argument: Any) -> Any:
         left = self._left_in(frame.f_code)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ..system import code_map
 from . import numbering, private
 
 _MOST_OBJECTS = 20_000
@@ -52,7 +53,11 @@ def variables(frame: types.FrameType) -> dict[str, Any]:
     optimized = frame.f_code.co_flags & inspect.CO_OPTIMIZED
     if optimized and isinstance(snapshot, dict) and sys.getrefcount(snapshot) <= 3:
         snapshot.clear()
-    for name in frame.f_code.co_names:
+    code = code_map.original(frame.f_code)
+    if code is not frame.f_code:  # Its variables have become cells, which come in another order.
+        names = (*code.co_varnames, *code.co_cellvars, *code.co_freevars)
+        found = {name: found[name] for name in names if name in found}
+    for name in code.co_names:
         if name in frame.f_globals:
             found.setdefault(name, frame.f_globals[name])
     return {k: v for k, v in found.items() if k.isidentifier() and not k.startswith("__")}

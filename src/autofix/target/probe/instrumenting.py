@@ -5,8 +5,9 @@ from __future__ import annotations
 import ast
 import builtins
 import os
-from importlib.machinery import SourceFileLoader
 from typing import Any, Callable
+
+from ..system import compiling
 
 _REPORT = "__autofix_sees__"
 #: A unit, and a span in it as a frame has one: line, end line, column, end column.
@@ -20,29 +21,12 @@ _SKIPPED = frozenset({"annotation", "returns", "decorator_list", "bases", "patte
 def install(wanted: Callable[[str], bool], report: Callable[[int, Any], Any]) -> list[Span]:
     """From now on, `report` is given each value with its place in the list that is returned."""
     spans: list[Span] = []
-    plain, get_code = builtins.compile, SourceFileLoader.get_code
 
-    def compile_(
-        source: Any, filename: Any, mode: str, flags: int = 0, *rest: Any, **more: Any
-    ) -> Any:
-        if not rest:  # or this file's `from __future__` would be handed on
-            more["dont_inherit"] = True
-        if mode == "exec" and not flags & ast.PyCF_ONLY_AST and wanted(str(filename)):
-            try:
-                tree = plain(source, filename, mode, flags | ast.PyCF_ONLY_AST, True)
-                _Wrapper(os.path.realpath(filename), spans).wrap_inside(tree)
-                return plain(tree, filename, mode, flags, *rest, **more)
-            except RecursionError:
-                pass
-        return plain(source, filename, mode, flags, *rest, **more)
+    def wrap(tree: ast.Module, filename: str) -> None:
+        _Wrapper(os.path.realpath(filename), spans).wrap_inside(tree)
 
-    def from_source(loader: SourceFileLoader, name: str) -> Any:
-        if not wanted(loader.path):
-            return get_code(loader, name)
-        return compile_(loader.get_data(loader.path), loader.path, "exec")
-
-    vars(builtins).update({"compile": compile_, _REPORT: report})
-    setattr(SourceFileLoader, "get_code", from_source)  # noqa: B010
+    vars(builtins)[_REPORT] = report
+    compiling.rewrite(wanted, wrap)
     return spans
 
 

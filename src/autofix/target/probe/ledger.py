@@ -98,6 +98,9 @@ class Ledger:
             self._made += 1
         return self._optimizers[optimizer]
 
+    def optimizers(self) -> list[tuple[Any, int]]:
+        return list(self._optimizers.items())
+
     def optimizer(self, number: int) -> Any:
         return next(each for each, own in self._optimizers.items() if own == number)
 

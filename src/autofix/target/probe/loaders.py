@@ -17,8 +17,8 @@ _MOST_DIGESTS = 100_000
 
 
 class Loaders:
-    def __init__(self, cuts_epochs: bool, readings: Readings) -> None:
-        self._cuts_epochs, self._readings = cuts_epochs, readings
+    def __init__(self, readings: Readings) -> None:
+        self.cuts_epochs, self._readings = False, readings
         self._handed_out: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         #: The iterators that a backward pass has followed, and the one that was asked last.
         self._training: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -32,11 +32,15 @@ class Loaders:
     def in_first_epoch(self) -> bool:
         return bool(self._training) and not self._epochs
 
+    @property
+    def has_fetched(self) -> bool:
+        return self._latest is not None
+
     def fetch(self, iterator: Any, original: Callable[[Any], Any], time: int | None) -> Any:
         """`time` is given while operations are traced."""
         count = self._handed_out.get(iterator, 0)
         try:
-            if self._cuts_epochs and count >= _SHORT_EPOCH:
+            if self.cuts_epochs and count >= _SHORT_EPOCH:
                 raise StopIteration
             batch = original(iterator)
         except StopIteration:

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
+from ..system.origins import is_installed
 from . import graph, holders, private
 from .reading import Values
 from .sketch import as_sketches, measure
-from .stacks import is_installed, is_user_file
+from .stacks import is_user_file
 
 if TYPE_CHECKING:
     from .watcher import Watcher
@@ -74,6 +75,10 @@ class Orphans:
         self.loaded: set[int] = set()
         self.handled: set[int] = set()
         self.read: set[int] = set()
+
+    @property
+    def any_were_made(self) -> bool:
+        return self._count > 0
 
     def made(self, parameter: torch.Tensor, caller: CodeType) -> None:
         if is_user_file(caller.co_filename) and not is_installed(caller.co_filename):

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, Callable
 
 import torch
 
+from ..system.origins import is_installed
 from . import graph, private
-from .stacks import is_installed, is_user_file
+from .stacks import is_user_file
 
 if TYPE_CHECKING:
     from .watcher import Watcher

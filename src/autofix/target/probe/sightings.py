@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from ..system.origins import is_installed
 from . import holders, instrumenting, numbering, private
-from .stacks import is_installed, is_user_file
+from .stacks import is_user_file
 
 if TYPE_CHECKING:
     from .watcher import Watcher

@@ -4,29 +4,22 @@ from __future__ import annotations
 
 import os
 import sys
-import sysconfig
 import threading
-from collections.abc import Iterable
-from itertools import islice
+from collections.abc import Callable, Iterable
+from itertools import compress, islice
 from types import CodeType, FrameType, TracebackType
 from typing import Any
 
 import torch
 
-from .. import FOLDER
+from ..system import code_map
+from ..system.origins import is_standard
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
-_STDLIB = (sysconfig.get_path("stdlib") + os.sep, os.path.dirname(os.__file__) + os.sep)
-
-
-def is_installed(filename: str) -> bool:
-    return "site-packages" in filename or "dist-packages" in filename
 
 
 def is_user_file(filename: str) -> bool:
-    if filename.startswith(("<", FOLDER, _TORCH)):
-        return False
-    return is_installed(filename) or not filename.startswith(_STDLIB)
+    return not is_standard(filename) and not filename.startswith(_TORCH)
 
 
 class Stacks:
@@ -71,7 +64,8 @@ class Stacks:
             if self._learn(frame.f_code):
                 frames.append(frame)
             frame = frame.f_back
-        return frames[::-1]
+        frames.reverse()
+        return list(compress(frames, code_map.shown([frame.f_code for frame in frames])))
 
     def of_traceback(self, traceback: TracebackType | None, below: int | None = None) -> int:
         """The stack at which an exception was raised, continuing the stack `below`."""
@@ -80,6 +74,7 @@ class Stacks:
             if self._learn(traceback.tb_frame.f_code):
                 entries.append((traceback.tb_frame.f_code, traceback.tb_lasti, traceback.tb_lineno))
             traceback = traceback.tb_next
+        entries = list(compress(entries, code_map.shown([code for code, _, _ in entries])))
         return self._intern(entries, () if below is None else list(self._stacks)[below])
 
     def lines(self, stack: int) -> tuple[tuple[str, int], ...]:
@@ -90,6 +85,19 @@ class Stacks:
         frames = list(self._stacks)[stack]
         column: int | None = list(self._frames)[frames[-1]][-1] if frames else None
         return column
+
+    def has(self, unit: str, line: int) -> bool:
+        return any(frame[0] == unit and frame[2] == line for frame in self._frames)
+
+    def move(self, moves_in: Callable[[str], code_map.Moves | None]) -> None:
+        """Put the frames so far where they stand in the edited files."""
+        frames = []
+        for unit, function, *span in self._frames:
+            moves = moves_in(unit)
+            frames.append((unit, function, *(moves.of(tuple(span)) if moves else span)))
+        assert len(set(frames)) == len(frames), "an edit has put two calls in one place"
+        self._frames = {frame: index for index, frame in enumerate(frames)}
+        self._lines = [tuple((frames[i][0], frames[i][2]) for i in stack) for stack in self._stacks]
 
     def export(self) -> dict[str, Any]:
         return {"frames": list(self._frames), "stacks": list(self._stacks)}
@@ -119,7 +127,7 @@ class Stacks:
                 position = next(islice(code.co_positions(), instruction // 2, None), None)
                 if position and None not in position:
                     span = position
-            frame = (os.path.realpath(code.co_filename), code.co_name, *span)
+            frame = (os.path.realpath(code.co_filename), code.co_name, *code_map.moved(code, span))
             self._frame_of[id(code), instruction] = self._frames.setdefault(
                 frame, len(self._frames)
             )

@@ -67,7 +67,7 @@ class Watcher:
         self.repairs = repairs(self, config.get("repairs", {}))
         self.close, self.retired = config.get("traced", True), False
         self.lock = threading.Lock()
-        self.loaders = Loaders(bool(config.get("short_epochs")), self.readings)
+        self.loaders = Loaders(self.readings)
         self.stepping, self.only_updates = 0, False
         self.features: set[str] = set()
         #: Where optimizers were made.
@@ -94,10 +94,37 @@ class Watcher:
         self.now = 0
         #: When Python's or NumPy's generator shuffled or picked, while operations were traced.
         self.draws: dict[str, deque[int]] = {k: deque(maxlen=256) for k in ("shuffles", "picks")}
-        detailed = config.get("sightings")
-        self._sightings = None if detailed is None else Sightings(self, detailed)
+        self.was_always_close = self.close
         self.enter_thread()
-        self._coverage = Coverage(config.get("statements", []), lambda: len(self._passes))
+        self._look_as_asked()
+
+    def resume(self, config: dict[str, Any], seconds_parked: float) -> None:
+        """Go on in a copy of this process with another watch, if `resuming` allows it."""
+        was_tracing, first_repairs, first_budget = self.traces, self.repairs, self._budget
+        self.config, self._budget = config, Budget(config)
+        self._budget.continue_from(first_budget, seconds_parked)
+        self.repairs = type(first_repairs)(self, config.get("repairs", {}))
+        self.repairs.calls.scaler = first_repairs.calls.scaler
+        for optimizer, number in self.ledger.optimizers():
+            self.repairs.calls.optimizer_made(optimizer, number)
+        self._decide_on_tracing()
+        self.repairs.enter_thread()
+        if self.traces and not was_tracing:
+            private.insert_mode(self.operations, 0)
+        elif not self.traces:
+            private.remove_mode(self.operations)
+        self._look_as_asked()
+
+    def _look_as_asked(self) -> None:
+        self.loaders.cuts_epochs = bool(self.config.get("short_epochs"))
+        detailed = self.config.get("sightings")
+        self._sightings = None if detailed is None else Sightings(self, detailed)
+        self._coverage = Coverage(self.config.get("statements", []), lambda: len(self._passes))
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether this thread is inside a backward pass or a step."""
+        return bool(self.stepping or getattr(self._thread, "depth", 0))
 
     @property
     def traces(self) -> bool:
@@ -257,7 +284,7 @@ class Watcher:
         self._note_moves()
         self.stop_if_spent()
         self.loaders.passed()
-        self._budget.start()
+        self._budget.start(len(self._passes))
         entry = self._entry(roots, arguments)
         self._precision.before_pass(entry["stack"], roots)
         if not self.ledger.has_optimizer:
@@ -341,6 +368,7 @@ class Watcher:
                 graph.live_nodes()
             )  # or the next operation would be taken as their maker
         self.close = wanted
+        self.was_always_close &= wanted
 
     def _note_settings(self, current: list[dict[str, Any]]) -> int:
         recent = range(max(0, len(self._settings) - 8), len(self._settings))
@@ -369,6 +397,7 @@ class Watcher:
         step = used | {"optimizer": optimizer, "time": when, "stack": self.stacks.current()}
         self._steps.append(step)
         self._compare_with_expected(step)
+        self._budget.stepped(optimizer, len(self._passes))
         starts = self._step_starts.setdefault(optimizer, [])
         starts.append(numbering.upcoming())
         if len(starts) == 1:
@@ -423,6 +452,7 @@ class Watcher:
             **{name: list(times) for name, times in self.draws.items()},
             "sightings": self._sightings.export() if self._sightings else [],
             "seconds": self._budget.elapsed,
+            "ran_out_of_time": self._budget.ran_out_of_time,
             "gave_up": self._disagrees,
             "thread_failed": self.blame.thread_failed_at,
             "built": sorted(self.built),

@@ -7,7 +7,10 @@ import os
 import sys
 import traceback
 from types import FrameType
+from typing import Any
 
+from . import code_map
+from .origins import is_standard
 from .stacks import is_ours
 
 
@@ -22,8 +25,10 @@ def is_success(error: BaseException | None) -> bool:
     return error is None
 
 
-def describe(error: BaseException) -> dict[str, str]:
-    text = str(error).strip().partition("\n")[0]
+def describe(error: BaseException) -> dict[str, Any]:
+    text, _, more = str(error).strip().partition("\n")
+    if text.endswith(":") and more.strip():  # It only introduces the next line.
+        text += " " + more.strip().partition("\n")[0]
     text = text if len(text) <= 300 else text[:300].rsplit(" ", 1)[0] + " [...]"
     headline = f"{type(error).__name__}: {text}" if text else type(error).__name__
     ended, reason = "crashed", f"the script raised {headline}"
@@ -42,7 +47,21 @@ def describe(error: BaseException) -> dict[str, str]:
         reason = _exit_reason(error, text)
     elif isinstance(error, OSError) and error.errno in (errno.EOVERFLOW, errno.EROFS):
         reason += "; if it can write there in a plain run, try AUTOFIX_ISOLATION=interpreter"
-    return {"ended": ended, "reason": reason, "traceback": own_traceback(error)}
+    return {
+        "ended": ended,
+        "reason": reason,
+        "traceback": own_traceback(error),
+        "lacks_a_resource": _lacks_a_resource(error),
+    }
+
+
+def _lacks_a_resource(error: BaseException) -> bool:
+    """Whether a file, a connection or a process failed the script, which a fork may bring about."""
+    raiser = _frames(error)[-1:]
+    in_stdlib = any(is_standard(frame.f_code.co_filename) for frame in raiser)
+    return isinstance(error, (OSError, EOFError)) or (
+        in_stdlib and isinstance(error, AssertionError)
+    )
 
 
 def _is_out_of_memory(error: BaseException) -> bool:
@@ -81,9 +100,24 @@ def _frames(error: BaseException) -> list[FrameType]:
 
 def own_traceback(error: BaseException) -> str:
     summary = traceback.TracebackException.from_exception(error)
-    pending = [summary]
-    for link in pending:
-        link.stack[:] = [frame for frame in link.stack if not is_ours(frame.filename)]
-        pending += filter(None, (link.__cause__, link.__context__))
-        pending += getattr(link, "exceptions", None) or ()
+    pending: list[tuple[Any, Any]] = [(summary, error)]
+    for link, raised in pending:
+        link.stack[:] = _own_frames(link.stack, raised)
+        links = [link.__cause__, link.__context__, *(getattr(link, "exceptions", None) or ())]
+        errors = [raised.__cause__, raised.__context__, *getattr(raised, "exceptions", ())]
+        pending += [pair for pair in zip(links, errors) if pair[0] is not None]
     return "".join(summary.format())[-(1 << 16) :]
+
+
+def _own_frames(stack: traceback.StackSummary, error: BaseException) -> list[Any]:
+    """As a cold run of plain Python would show them."""
+    entries = zip(stack, (frame.f_code for frame in _frames(error)))
+    own = [(entry, code) for entry, code in entries if not is_ours(entry.filename)]
+    frames = []
+    for (entry, code), is_shown in zip(own, code_map.shown([code for _, code in own])):
+        if code_map.is_outdated(code):
+            line = code_map.moved(code, (entry.lineno, None))[0]
+            entry = traceback.FrameSummary(entry.filename, line, entry.name)
+        if is_shown:
+            frames.append(entry)
+    return frames

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import importlib.util
+import os
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
@@ -18,6 +20,17 @@ def when_imported(name: str, action: Callable[[Any], None]) -> None:
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)
     _finder.actions.setdefault(name, []).append(action)
+
+
+def loaded_files() -> dict[str, list[str]]:
+    """The files of the modules loaded so far, by base name."""
+    loaded: dict[str, list[str]] = {}
+    for module in list(sys.modules.values()):
+        # Not getattr, which makes a lazy module load.
+        with contextlib.suppress(AttributeError, KeyError, TypeError):
+            path = object.__getattribute__(module, "__dict__")["__file__"]
+            loaded.setdefault(os.path.basename(path), []).append(path)
+    return loaded
 
 
 class _Finder:

@@ -24,7 +24,10 @@ def call(function: str, *arguments: object) -> int:
         os.fsencode(a) if isinstance(a, str) else ctypes.c_long(a) if isinstance(a, int) else a
         for a in arguments
     ]
-    result: int = getattr(_libc(), function)(*converted)
+    native = getattr(_libc(), function)
+    if function == "mmap":
+        native.restype = ctypes.c_long
+    result: int = native(*converted)
     if result < 0:
         number = ctypes.get_errno()
         raise OSError(number, f"{function}: {os.strerror(number)}")

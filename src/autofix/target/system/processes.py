@@ -11,6 +11,8 @@ import time
 from collections.abc import Callable, Iterator
 
 _SECONDS_TO_FREE_MEMORY = 4.0
+#: A resumed trial's keeper is a fork of the script, whose `os.kill` may be guarded.
+_kill = os.kill
 
 
 def in_a_fork(question: Callable[[], int]) -> int:
@@ -24,37 +26,43 @@ def in_a_fork(question: Callable[[], int]) -> int:
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) % 256
 
 
-def kill_tree(worker: int, shares_memory: bool) -> None:
+def kill_tree(worker: int | None, spared: set[int], shares_memory: bool) -> None:
     """Kill the worker and every other descendant of this process, whatever its session.
 
     If the trial `shares_memory` with the system, torch's manager gets time to free what it used.
     """
     if sys.platform == "win32":
-        subprocess.run(["taskkill", "/F", "/T", "/PID", str(worker)], capture_output=True)
+        if worker is not None:
+            subprocess.run(["taskkill", "/F", "/T", "/PID", str(worker)], capture_output=True)
         return
     patience = time.monotonic() + (_SECONDS_TO_FREE_MEMORY if shares_memory else 0)
 
-    def sweep() -> None:
-        for pid, name in descendants().items():
+    def sweep() -> bool:
+        """Returns whether there was anything to kill."""
+        doomed = {pid: name for pid, name in descendants().items() if pid not in spared}
+        for pid, name in doomed.items():
             if "torch_shm_manag" not in name or time.monotonic() > patience:
-                _kill(pid)
+                send(pid, signal.SIGKILL)
+        return bool(doomed)
 
     if sys.platform != "linux":  # Orphans are not adopted there, so find them while we can.
         sweep()
-    _kill(-worker)
+    if worker is not None:
+        send(-worker, signal.SIGKILL)
     while True:
         try:
             if os.waitpid(-1, os.WNOHANG)[0]:
                 continue
         except ChildProcessError:
             return
-        sweep()
+        if not sweep():
+            return
         time.sleep(0.002)
 
 
-def _kill(pid: int) -> None:
+def send(pid: int, number: int) -> None:
     with contextlib.suppress(OSError):
-        os.kill(pid, signal.SIGKILL)
+        _kill(pid, number)
 
 
 def descendants() -> dict[int, str]:

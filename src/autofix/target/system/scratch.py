@@ -13,6 +13,10 @@ from typing import Any
 
 class Scratch:
     def __init__(self, folder: str) -> None:
+        self.move_to(folder)
+
+    def move_to(self, folder: str) -> None:
+        """For a resumed trial, in which many objects hold the first run's scratch."""
         self.folder = folder
         #: The one place where what a trial writes reaches the keeper.
         self.shared = os.path.join(folder, "shared")
@@ -64,6 +68,12 @@ class Scratch:
             topic, details = self.read("question", name)
             os.unlink(self.path("question", name))
             self.write("answer", name, topics[topic](details))
+
+    def copy_records(self, other: Scratch) -> None:
+        """Of what has happened in a run so far, but not of its processes."""
+        for kind in ("mark", "held", "note", "latest", "torch", "python"):
+            for name in other.names(kind):
+                shutil.copy2(other.path(kind, name), self.path(kind, name))
 
     def values(self, kind: str) -> list[Any]:
         """In the order in which they were written."""

@@ -22,9 +22,12 @@ from .linux import call
 
 #: Each call's number on x86-64 and on arm64, which lacks the oldest.
 _NUMBERS: dict[str, tuple[int, int | None]] = {
+    "access": (21, None),
     "chmod": (90, None),
     "chown": (92, None),
     "connect": (42, 203),
+    "faccessat": (269, 48),
+    "faccessat2": (439, 439),
     "fchmod": (91, 52),
     "fchmodat": (268, 53),
     "fchmodat2": (452, 452),
@@ -37,6 +40,9 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "lchown": (94, None),
     "lremovexattr": (198, 15),
     "lsetxattr": (189, 6),
+    "lstat": (6, None),
+    "newfstatat": (262, 79),
+    "open": (2, None),
     "openat": (257, 56),
     "pidfd_send_signal": (424, 424),
     "removexattr": (197, 14),
@@ -52,6 +58,8 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "setxattr": (188, 5),
     "shmat": (30, 196),
     "shmctl": (31, 195),
+    "stat": (4, None),
+    "statx": (332, 291),
     "tgkill": (234, 131),
     "tkill": (200, 130),
     "truncate": (76, 45),
@@ -166,11 +174,14 @@ class Call:
         with open(f"/proc/{self.thread}/mem", "rb", buffering=0) as memory:
             return os.pread(memory.fileno(), size, address)
 
+    def text(self, position: int) -> str:
+        address = self.arguments[position]
+        return os.fsdecode(self.read(address, 4096).partition(b"\0")[0]) if address else ""
+
     def path(self, folder: int | None, text: int | None) -> str:
         """The path that these arguments name: a descriptor, a string, or one within the other."""
         fd = -1 if folder is None else self.integer(folder)
-        address = 0 if text is None else self.arguments[text]
-        name = os.fsdecode(self.read(address, 4096).partition(b"\0")[0]) if address else ""
+        name = "" if text is None else self.text(text)
         if os.path.isabs(name):
             return name
         start = os.readlink(f"/proc/{self.thread}/" + ("cwd" if fd < 0 else f"fd/{fd}"))

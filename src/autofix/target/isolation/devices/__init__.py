@@ -12,19 +12,25 @@ from ...system.scratch import Scratch
 from . import arguments, idioms
 
 
-def arrange(spec: dict[str, Any], scratch: Scratch) -> bool:
-    """Returns whether CUDA is mapped to the CPU."""
+def arrange(spec: dict[str, Any], scratch: Scratch) -> arguments.Usage | None:
+    """Returns the script's use of CUDA, if that is mapped to the CPU."""
     if spec["device"] != "cpu" and _has_gpu(spec):
-        return False
+        return None
     if spec["device"] == "cuda":
         raise BadInput(f"--device cuda was given, but torch finds no GPU under {sys.executable}")
     if spec["device"] == "cpu":
         idioms.hide_accelerators()
-    usage = arguments.Usage(scratch, translating=spec["names_cuda"])
+    usage = arguments.Usage(scratch)
     idioms.map_to_cpu(usage)
-    if usage.translating:
+    translate_if_needed(spec, usage)
+    return usage
+
+
+def translate_if_needed(spec: dict[str, Any], usage: arguments.Usage) -> None:
+    if spec["names_cuda"] and not usage.translating:
+        usage.translating = True
+        idioms.map_generators(usage)
         arguments.translate_from_now_on(usage)
-    return True
 
 
 def _has_gpu(spec: dict[str, Any]) -> bool:

@@ -20,8 +20,8 @@ from ...system.scratch import Scratch
 class Usage:
     """Whether the script has asked for CUDA."""
 
-    def __init__(self, scratch: Scratch, translating: bool) -> None:
-        self.translating = translating
+    def __init__(self, scratch: Scratch) -> None:
+        self.translating = False
         self.asked = False
         self._scratch = scratch
 

@@ -39,8 +39,6 @@ def map_to_cpu(usage: Usage) -> None:
     _map_runtime(usage)
     _map_autocast(usage)
     _map_checkpoints(usage)
-    if usage.translating:
-        _map_generators(usage)
     if torch.distributed.is_available():
         _map_distributed(usage)
 
@@ -87,7 +85,7 @@ def _map_tensors(usage: Usage) -> None:
     vars(torch.cuda)["__getattr__"] = tensor_type
 
 
-def _map_generators(usage: Usage) -> None:
+def map_generators(usage: Usage) -> None:
     class AnyGenerator(type):
         def __instancecheck__(cls, instance: object) -> bool:
             return isinstance(instance, generator)

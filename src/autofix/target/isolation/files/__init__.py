@@ -7,6 +7,7 @@ import contextlib
 import importlib.util
 import os
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from ...system import linux, processes
@@ -51,7 +52,22 @@ def protect(spec: dict[str, Any]) -> None:
                 f"the kernel's overlay cannot be used here ({error}); "
                 "set AUTOFIX_ISOLATION=interpreter"
             ) from None
-    for path, content in spec["files"].items():
+    _write_edits(spec["files"], spec)
+
+
+def move_to_own_view(first: dict[str, Any], spec: dict[str, Any]) -> Callable[[str, int], int]:
+    """Leave the first run's view for a copy of it. Returns how to open one of its files again."""
+    reopen: Callable[[str, int], int] = os.open
+    if spec["isolation"] == "interpreter":
+        reopen = redirect.move_to(spec["folder"], spec["resumes"])
+    else:
+        overlay.enter(Scratch(spec["folder"]), _places(spec), spec["resumes"])
+    _write_edits(dict(spec["files"].items() - first["files"].items()), spec)
+    return reopen
+
+
+def _write_edits(files: dict[str, str], spec: dict[str, Any]) -> None:
+    for path, content in files.items():
         _replace(path, base64.b64decode(content), spec)
     importlib.invalidate_caches()
 

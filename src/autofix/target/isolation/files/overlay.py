@@ -11,10 +11,11 @@ import os
 import re
 import shutil
 import stat
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...system.linux import call
 from ...system.scratch import Scratch
+from . import snapshots
 from .caches import is_within
 
 _NEW_MOUNTS, _NEW_IPC, _NEW_USERS = 0x20000, 0x8000000, 0x10000000
@@ -23,21 +24,44 @@ _KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
 _LARGEST_COPY = 1 << 20
 
 
-def enter(scratch: Scratch, places: list[str]) -> None:
-    """Move this process, which must have one thread, into a new view. `places[0]` is its cwd."""
-    privileged = _unshare()
-    view = _View(scratch, places, privileged)
+class _WayOut(NamedTuple):
+    """What a resumed trial needs in order to change the first run's view for its own."""
+
+    real_root: int
+    privileged: bool
+    folder: str
+
+
+_ways_out: list[_WayOut] = []
+
+
+def enter(scratch: Scratch, places: list[str], snapshot: str | None = None) -> None:
+    """Move this process, which must have one thread, into a new view. `places[0]` is its cwd.
+
+    A process that is in a view already gives the `snapshot` of it to begin with.
+    """
+    if snapshot is None:
+        privileged, mounts = _unshare(), _mount_points()
+        _ways_out.append(_WayOut(os.open("/", os.O_PATH), privileged, scratch.folder))
+        for name in ("rename", "replace"):
+            setattr(os, name, _moving_folders(getattr(os, name)))
+    else:
+        real_root, privileged, old_view = _ways_out[0]
+        _use_capabilities(True)
+        os.fchdir(real_root)
+        os.chroot(".")
+        call("unshare", _NEW_MOUNTS | _NEW_IPC)
+        mounts = [mount for mount in _mount_points() if not is_within(mount, old_view)]
+    view = _View(scratch, places, privileged, mounts, snapshot)
     view.show("/")
     if os.path.isdir("/dev/shm"):
         view.show_shared_memory()
     _mount(scratch.shared, view.root + scratch.shared, _BIND | _RECURSIVE)
     scratch.write("layers", "json", view.layers)
     os.chroot(view.root)
-    os.chdir(places[0])
+    os.chdir(places[0] if snapshot is None else "/")
     if not privileged:
         _use_capabilities(False)
-    for name in ("rename", "replace"):
-        setattr(os, name, _moving_folders(getattr(os, name)))
 
 
 def rehearse(scratch: Scratch, places: list[str]) -> int:
@@ -68,12 +92,14 @@ def cover(path: str, content: bytes, scratch: Scratch) -> None:
 
 def written_at(path: str, scratch: Scratch, worker: int) -> list[str]:
     """For the keeper: the folders that hold what the trial wrote at a path."""
-    # Some layers are on a tmpfs that only the worker has. The view's root lies beside them.
-    stores = f"/proc/{worker}/root/.."
     found = [os.path.join(scratch.folder, "root") + path]
     for folder, layer in scratch.read("layers", "json").items():
         if is_within(path, folder):
-            found.append(os.path.join(stores, layer, os.path.relpath(path, folder)))
+            found.append(
+                os.path.join(
+                    snapshots.layer_path(layer, scratch, worker), os.path.relpath(path, folder)
+                )
+            )
     return [place.removesuffix("/.") for place in found]
 
 
@@ -132,10 +158,17 @@ def _has_mounts_in(folder: str) -> bool:
 class _View:
     """Builds the new root folder."""
 
-    def __init__(self, scratch: Scratch, places: list[str], privileged: bool) -> None:
+    def __init__(
+        self,
+        scratch: Scratch,
+        places: list[str],
+        privileged: bool,
+        mounts: list[str],
+        snapshot: str | None,
+    ) -> None:
         self._places = places
         self._privileged = privileged
-        self._mounts = _mount_points()
+        self._mounts, self._snapshot = mounts, snapshot
         self._numbers = itertools.count()
         self._folder = scratch.folder
         #: For each folder with an overlay, where in the scratch folder its changes are.
@@ -184,6 +217,8 @@ class _View:
             upper, work = (f"{store}/{next(self._numbers)}" for _ in range(2))
             os.mkdir(upper)
             os.mkdir(work)
+            if self._snapshot is not None:
+                snapshots.restore(os.path.join(self._snapshot, snapshots.layer_name(path)), upper)
             self._prepare(path, upper)
             escaped = (re.sub(r"([\\,:])", r"\\\1", p) for p in (path, upper, work))
             layers = "lowerdir={},upperdir={},workdir={},".format(*escaped) + options

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import os
 import sys
 import tempfile
 import types
+from collections.abc import Callable
 from typing import Any
 
 from ...system.libraries import when_imported
-from . import calls, landlock, native, shared_memory, shell
+from . import calls, landlock, native, shared_memory, shell, snapshots
+from .caches import is_within
 from .switch import Switch
-from .view import View
+from .view import View, real
 
 _NAMES = (*calls.READERS, *calls.METADATA, *calls.CREATORS, *calls.OTHERS, *calls.OTHERS_ON_NAMES)
 _open, _FileIO = io.open, io.FileIO
@@ -38,29 +41,52 @@ def install() -> None:
 
 def activate(scratch: str, temporary: str, *, confine: bool) -> None:
     global active
-    _keep_temporary_files(os.path.join(scratch, "tmp"), temporary)
+    view = View(scratch)
+    _keep_temporary_files(view, temporary)
     if confine:
         landlock.confine([scratch])
-    active = calls.Calls(View(scratch))
+    active = calls.Calls(view)
     for name, switch in _switches.items():
         switch.target = _open_in_view if name == "io.open" else active.by_name(name)
     shell.redirect(active)
-    segments = os.path.join(scratch, "segments")
-    when_imported("_posixshmem", lambda module: shared_memory.redirect(module, lambda: segments))
+    when_imported("_posixshmem", functools.partial(shared_memory.redirect, view))
 
 
-def _keep_temporary_files(folder: str, usual: str) -> None:
-    """New temporary files are real, since their names are often handed to native code."""
+def move_to(scratch: str, snapshot: str) -> Callable[[str, int], int]:
+    """Go on in a copy of the view. Returns how to open a file of the old one again."""
+    assert active is not None
+    view, old = active.view, active.view.scratch
+    view.move_to(os.path.dirname(snapshot))  # So that the copying is not redirected.
+    for part in snapshots.VIEW_PARTS:
+        snapshots.restore(os.path.join(snapshot, part), os.path.join(scratch, part))
+    view.move_to(scratch)
+    _make_temporary_folder(view)
+
+    def reopen(path: str, flags: int) -> int:
+        if any(is_within(path, os.path.join(old, part)) for part in snapshots.VIEW_PARTS):
+            path = scratch + path[len(old) :]
+        return int(real.open(path, flags))
+
+    return reopen
+
+
+def _make_temporary_folder(view: View) -> None:
+    folder = os.environ["TMPDIR"] = os.path.join(view.scratch, "tmp")
     os.makedirs(folder, exist_ok=True)
-    tempfile.tempdir = usual
-    os.environ["TMPDIR"] = folder
     for variable in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
         os.environ[variable] = os.path.join(folder, variable.lower())
+
+
+def _keep_temporary_files(view: View, usual: str) -> None:
+    """New temporary files are real, since their names are often handed to native code."""
+    _make_temporary_folder(view)
+    tempfile.tempdir = usual
     sanitize = tempfile._sanitize_params  # type: ignore[attr-defined]
 
     def in_scratch(prefix: Any, suffix: Any, place: Any) -> Any:
         prefix, suffix, chosen, kind = sanitize(prefix, suffix, place)
         if place is None:
+            folder = os.path.join(view.scratch, "tmp")
             chosen = os.fsencode(folder) if kind is bytes else folder
         return prefix, suffix, chosen, kind
 

@@ -5,19 +5,18 @@ from __future__ import annotations
 import contextlib
 import mmap
 import os
-from collections.abc import Callable
 from typing import Any
 
-from .view import real
+from .view import View, real
 
 
-def redirect(module: Any, folder: Callable[[], str]) -> None:
+def redirect(view: View, module: Any) -> None:
     """`module` is `_posixshmem`. Each segment is a file, which begins as a copy of a real one."""
     open_real = module.shm_open
 
     def own_copy(name: str) -> str:
-        path = os.path.join(folder(), name.lstrip("/"))
-        os.makedirs(folder(), exist_ok=True)
+        path = os.path.join(view.scratch, "segments", name.lstrip("/"))
+        os.makedirs(os.path.dirname(path), exist_ok=True)
         # Also after the trial has removed its copy, the real segment must not come back.
         with contextlib.suppress(FileExistsError, FileNotFoundError):
             real.close(real.open(f"{path}.seen", os.O_CREAT | os.O_EXCL))

@@ -47,9 +47,13 @@ def fail(number: int, path: str) -> OSError:
 
 class View:
     def __init__(self, scratch: str) -> None:
+        self.move_to(scratch)
+
+    def move_to(self, scratch: str) -> None:
+        """Keep the view in this folder, which may hold a copy of another's."""
         self._upper = os.path.join(scratch, "upper")
         self._origins = os.path.join(scratch, "origins")
-        self._scratch = scratch
+        self.scratch = scratch
         #: The user's folders with no link on the way to them. A walk can skip ahead to these.
         self._plain_folders: set[str] = set()
 
@@ -104,7 +108,7 @@ class View:
         self, parent: Place, name: str, written: bool, moved: bool
     ) -> tuple[Place, bool, bool]:
         path = os.path.join(parent.path, name)
-        if parent.outside or path == self._scratch:
+        if parent.outside or path == self.scratch:
             mode = _mode(path)
             return Place(path, path if mode else None, None, mode, outside=True), False, False
         lower = parent.lower and os.path.join(parent.lower, name)
@@ -139,7 +143,7 @@ class View:
         if place.source and stat.S_ISLNK(place.mode):
             real.symlink(real.readlink(place.source), upper)
         elif place.source and not place.is_folder:
-            partial = os.path.join(self._scratch, os.urandom(8).hex())
+            partial = os.path.join(self.scratch, os.urandom(8).hex())
             _copy(place.source, partial, keep)
             if not _mode(upper):  # Another process may have been quicker.
                 real.replace(partial, upper)
@@ -220,7 +224,7 @@ class View:
         before, after = (_mirror(self._origins, place.path) for place in (old, new))
         if old.is_folder:
             with contextlib.suppress(FileNotFoundError):
-                real.rename(after, os.path.join(self._scratch, os.urandom(8).hex()))
+                real.rename(after, os.path.join(self.scratch, os.urandom(8).hex()))
             _make_folders(os.path.dirname(after))
             with contextlib.suppress(FileNotFoundError):
                 real.rename(before, after)

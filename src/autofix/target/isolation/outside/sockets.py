@@ -39,8 +39,6 @@ def vouching_mark(fd: int) -> str:
 
 
 def guard(border: Border) -> None:
-    if border.is_open:
-        return
     sockets = _Sockets(border)
     _around(socket.socket, "listen", sockets.listen)
     _around(socket.socket, "bind", sockets.bind)
@@ -133,16 +131,19 @@ class _Sockets:
             # An SSLObject made this, and `encrypt` judges what it is given.
             self._vouch_for(sock)
             links[sock] = Link(None)
-        if self._border.has_warden:
-            return True
         if sock not in links:
             links[sock] = Link(self._conversation(sock, "http"))
+        if self._border.has_warden:
+            if conversation := links[sock].conversation:
+                conversation.sending(data)  # The warden judges it, but a parked copy needs to know.
+            return True
         if sock.type == socket.SOCK_DGRAM and links[sock].conversation:
             return self._passes_datagram(sock, sock.getpeername())
         return self._passes(sock, links[sock], data)
 
     def _passes_datagram(self, sock: socket.socket, address: Any) -> bool:
-        if self._is_own(sock, address) or address[1:2] == (NAME_SERVER_PORT,):
+        is_lookup = address[1:2] == (NAME_SERVER_PORT,)
+        if self._border.is_open or is_lookup or self._is_own(sock, address):
             return True
         self._border.hold_back(f"data to {spelled(address)}")
         return False
