@@ -57,8 +57,10 @@ class Case:
 
 
 class Desk:
-    def __init__(self, folder):
-        self.folder, self._needs = folder, []
+    def __init__(self, folder, **variables):
+        self.folder, self._needs, self._variables = folder, [], variables
+        #: Those of the latest call.
+        self.trials = None
         self._runner = None
 
     def close(self):
@@ -95,13 +97,13 @@ class Desk:
     def text(self, name="train"):
         return (self.folder / f"{name}.py").read_bytes().decode()
 
-    def fix(self, command=("train.py",), **settings):
+    def fix(self, command=("train.py",), write=True, **settings):
         """Mend the program, and write the patch if there is one."""
         options = Options(**settings)
         project = Project(self.folder, options.exclude)
         mending = mend(command, project, self._trials(command, options), options)
         report, patched = mending.take(options.choose)
-        if patched:
+        if patched and write:
             patched.write()
         return report
 
@@ -113,12 +115,19 @@ class Desk:
     def watch(self, watch=None):
         return self._trials(("train.py",), Options()).run(Project(self.folder), watch or Watch())
 
+    def cold(self, runs, command, **settings):
+        """The same runs again, each from the start of the script."""
+        trials = self._trials(command, Options(**settings))
+        return [trials.run(run.project, run.watch) for run in runs]
+
     def _trials(self, command, options):
         if self._runner is None:
             libraries = [str(FIXTURES / "traps" / "site-packages"), os.environ.get("PYTHONPATH")]
-            with mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join(filter(None, libraries))):
+            path = os.pathsep.join(filter(None, libraries))
+            with mock.patch.dict(os.environ, PYTHONPATH=path, **self._variables):
                 self._runner = Runner(command, self.folder, Options())
-        return Trials(self._runner.for_command(command), options, lambda _: None)
+        self.trials = Trials(self._runner.for_command(command), options, lambda _: None)
+        return self.trials
 
 
 def changed_lines(report):

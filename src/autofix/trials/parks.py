@@ -19,7 +19,7 @@ class Horizon:
 
     #: When the oldest node of a failing graph was made, if one had nodes.
     time: int | None = None
-    #: A number of passes after which none of the failing steps had begun.
+    #: After this many passes, no failing graph had been begun.
     passes: int | None = None
     #: The lines that made the tensors at fault.
     lines: list[tuple[str, int]] = field(default_factory=list)
@@ -28,11 +28,12 @@ class Horizon:
         fault = trace.fault or trace.hidden
         if fault is None:
             return
-        passes = max(0, fault.passes - 2)
-        self.passes = passes if self.passes is None else min(self.passes, passes)
-        if trace.traced_to_the_end:
-            times = [node.time for node in fault.nodes if node.number is not None]
-            self.time = min(times if self.time is None else [*times, self.time], default=None)
+        passes = [fault.passes - 2] if self.passes is None else [fault.passes - 2, self.passes]
+        times = [node.time for node in fault.nodes if node.number is not None]
+        if times and trace.traced_to_the_end:
+            self.time = min(times if self.time is None else [*times, self.time])
+            passes.append(sum(made.time < min(times) for made in trace.passes) - 1)
+        self.passes = max(0, min(passes))
         cuts = (trace.cuts[number].stack for number in fault.origins if number >= 0)
         stacks = (stack for stack in (fault.made, *fault.lineage, *cuts) if stack)
         self.lines += [(stack[-1].unit, stack[-1].line) for stack in stacks]

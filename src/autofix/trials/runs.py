@@ -86,6 +86,10 @@ class Trials:
         return len({result for result, _ in self._runs})
 
     @property
+    def runs(self) -> list[Run]:
+        return list(self._runs.values())
+
+    @property
     def habits(self) -> Habits:
         return self._runner.habits
 
@@ -96,7 +100,7 @@ class Trials:
     @property
     def any_ran_out_of_time(self) -> bool:
         """If none did, a longer watch would show nothing new."""
-        return any(run.trace.ran_out_of_time for run in self._runs.values())
+        return any(run.trace.ran_out_of_time for run in self.runs)
 
     def prefetch(self, project: Project, watch: Watch) -> None:
         """Start a run that will be needed, if it can go on beside the next one."""

@@ -219,6 +219,10 @@ def _past_is_needed(account: dict[str, Any], park: Park, request: dict[str, Any]
     for trace in _traces(account):
         if trace["fault"] and park.passes and request["watch"].get("repairs"):
             return "its repairs may have been needed earlier in the training"
+        nodes = trace["fault"].get("nodes", ()) if trace["fault"] else ()
+        is_older = any(node.get("operation") == -1 for node in nodes)
+        if is_older and park.passes and trace["traced_to_the_end"]:
+            return "its failing graph was begun earlier in the training"
         if trace["not_run"] and not trace["fault"] and park.had_helpers:
             return "the set-up's other processes may have run the changed lines"
     return ""

@@ -66,6 +66,7 @@ class Belongings:
             if fd not in ignored:
                 with contextlib.suppress(OSError):  # One was the listing's own.
                     self._note(fd, target, streams)
+        self._identities = _identities()
         self._mappings = _shared_mappings()
         copied = [real.fstat(file.fd).st_size for file in self._nameless_files()]
         copied += [mapping.size for mapping in self._mappings if not mapping.path]
@@ -91,6 +92,7 @@ class Belongings:
 
     def set_aside(self) -> None:
         """In the parked process: let go of all that the first run goes on using."""
+        self._forget_closed()
         nothing = real.open(os.devnull, os.O_RDWR)
         for fd in self._streams:
             _put(os.dup(nothing), fd)
@@ -100,9 +102,11 @@ class Belongings:
             other_end.close()
             _put(dead.detach(), fd)
         self._copy_memory()
+        self._identities = _identities()
 
     def take_up(self, reopen: Callable[[str, int], int]) -> None:
         """In a resumed process, whose standard output and error are in place."""
+        self._forget_closed()
         streams = {number: os.dup(number) for number in (1, 2)}
         for fd, number in self._streams.items():
             _put(os.dup(streams[number]), fd)
@@ -121,6 +125,14 @@ class Belongings:
                 fd = reopen(mapping.path, os.O_RDWR)
                 _map(mapping, fd, mapping.offset)
                 os.close(fd)
+
+    def _forget_closed(self) -> None:
+        """A library may close what it holds when it hears of a fork, as huggingface_hub does."""
+        now = _identities()
+        closed = {fd for fd, was in self._identities.items() if fd > 2 and now.get(fd) != was}
+        self._files = [file for file in self._files if file.fd not in closed]
+        self._streams = {fd: number for fd, number in self._streams.items() if fd not in closed}
+        self._connections = [fd for fd in self._connections if fd not in closed]
 
     def _nameless_files(self) -> list[_File]:
         return [file for file in self._files if not file.path and file.flags & os.O_ACCMODE]
@@ -147,6 +159,14 @@ class Belongings:
                 ctypes.memmove(mapping.address, content, mapping.size)
         for fd in copies.values():
             os.close(fd)
+
+
+def _identities() -> dict[int, Identity]:
+    found = {}
+    for fd in processes.open_files(os.getpid()):
+        with contextlib.suppress(OSError):
+            found[fd] = identity(fd)
+    return found
 
 
 def _name(target: str) -> str:

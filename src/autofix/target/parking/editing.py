@@ -50,6 +50,8 @@ class Edit:
             exec(self._compile(ast.Module(self.comparison.additions, [])), self._namespace)
         for activation in self._activations:
             activation.run_rest = self._run_rest
+        # They would keep their variables alive, and with those old graphs.
+        self._functions, self._activations = [], []
 
     def _counterpart(self, old: CodeType, codes: dict[Key, CodeType]) -> CodeType | None:
         return codes.get(self.comparison.functions.get(key_of(old), ("", 0)))

@@ -99,16 +99,19 @@ class Parked:
     def _settle(self, ready: int) -> socket.socket:
         """The first run waits for this, as it still shares some memory with the copy."""
         with open(ready, "wb", buffering=0) as pipe:
-            if sys.modules["torch"].cuda._is_in_bad_fork():
-                pipe.write(b"CUDA had started")
-                os._exit(0)
-            os.setsid()
-            self._belongings.set_aside()
-            listener = socket.socket(socket.AF_UNIX)
-            with host.socket_in(self._folder) as address:
-                listener.bind(address)
-            listener.listen()
-            Scratch(self._folder).write("pid", "json", os.getpid())
+            try:
+                if sys.modules["torch"].cuda._is_in_bad_fork():
+                    raise CannotResume("CUDA had started")
+                os.setsid()
+                self._belongings.set_aside()
+                listener = socket.socket(socket.AF_UNIX)
+                with host.socket_in(self._folder) as address:
+                    listener.bind(address)
+                listener.listen()
+                Scratch(self._folder).write("pid", "json", os.getpid())
+            except (CannotResume, OSError) as hazard:
+                pipe.write(str(hazard).encode("utf-8", "replace"))
+                raise
             pipe.write(b"none")
         return listener
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 #: A copy must spare each trial this many seconds, and this many times what it took to make.
 _LEAST_SAVING, _WORTH = 0.25, 10
 #: One from the middle of training is seldom used, and soon holds old weights and optimizer state.
-_LEAST_SAVING_IN_TRAINING, _WORTH_IN_TRAINING, _LEAST_PASSES = 1.0, 50, 4
+_LEAST_SAVING_IN_TRAINING, _WORTH_IN_TRAINING, _LEAST_PASSES = 1.0, 50, 6
 _MOST_BEFORE_TRAINING, _MOST_IN_TRAINING = 3, 2
 
 

@@ -42,8 +42,8 @@ class Budget:
         self._began = other._began + seconds_parked
 
     def can_begin_at(self, passes: int, was_traced: bool) -> bool:
-        """Whether a run that has got so far has missed nothing that this budget would record."""
-        is_traced_in_time = was_traced or not self._is_traced or passes <= self._focus - _LEAD
+        """Whether a run that has got so far can still record what this budget is for."""
+        is_traced_in_time = was_traced or not self._is_traced or not self.is_near_focus(passes - 1)
         return is_traced_in_time and passes < self._passes
 
     @property

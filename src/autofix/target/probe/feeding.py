@@ -66,6 +66,8 @@ class Feeding:
     def __init__(self, readings: Readings) -> None:
         self.passes, self._readings = 0, readings
         self._blocks: dict[int, tuple[weakref.ref[Any], Block]] = {}
+        #: Whether a DataLoader is at work. Its workers' batches arrive in any order.
+        self.is_fetching = False
         self._made: Counter[int] = Counter()
         self._reads: deque[tuple[int, int, Window]] = deque(maxlen=_MOST_READS)
 
@@ -75,7 +77,7 @@ class Feeding:
             if (window := self._window(result)) is not None:
                 block = window.block
                 block.passes, block.stack, block.copied = self.passes, stack, name in _COPIES
-                if not self.passes and not self._reads:
+                if not self.passes and not self._reads and not self.is_fetching:
                     block.rank = stack, self._made[stack]
                     self._made[stack] += 1
                 if name.startswith(_DRAWS):

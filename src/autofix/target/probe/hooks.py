@@ -203,7 +203,11 @@ def _after_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:
 
 def _batch_fetched(watcher: Watcher, original: Wrapper, iterator: Any) -> Any:
     watcher.stop_if_spent()
-    return watcher.loaders.fetch(iterator, original, watcher.tick() if watcher.close else None)
+    watcher.feeding.is_fetching = True
+    try:
+        return watcher.loaders.fetch(iterator, original, watcher.tick() if watcher.close else None)
+    finally:
+        watcher.feeding.is_fetching = False
 
 
 def _autocast_entered(watcher: Watcher, original: Wrapper, context: Any) -> Any:

@@ -60,10 +60,7 @@ class Requirements:
 
     def _is_before(self, horizon: dict[str, Any]) -> bool:
         watcher = self._watcher
-        if not watcher.pass_count and not self._has_a_graph:
-            return True
-        if horizon["time"] is not None and watcher.now >= horizon["time"]:
-            return False
-        if not watcher.pass_count:
-            return horizon["time"] is not None
-        return bool(watcher.pass_count <= horizon["passes"])
+        if watcher.pass_count:
+            return bool(watcher.pass_count <= horizon["passes"])
+        is_earlier = horizon["time"] is not None and watcher.now < horizon["time"]
+        return is_earlier or not self._has_a_graph

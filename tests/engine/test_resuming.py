@@ -1,0 +1,61 @@
+"""A trial that resumes from a parked copy equals one that starts cold, bit for bit."""
+
+from itertools import zip_longest
+
+import pytest
+from engine.desk import Case, Desk
+
+SAMPLE = ("report-", "notebook-shuttlecock", "lbfgs-dose", "ring-gan", "running-norm")
+
+
+@pytest.fixture(scope="module")
+def parking(tmp_path_factory):
+    """With two threads, since a fork hangs in OpenMP only if there is more than one."""
+    folder = tmp_path_factory.mktemp("parking").resolve()
+    shared = Desk(folder, AUTOFIX_PARK="always", OMP_NUM_THREADS="2")
+    yield shared
+    shared.close()
+
+
+def facts(run):
+    trace, fault = run.trace, run.trace.fault
+    return {
+        "passes": [(made.stack, made.call, repr(made.loss)) for made in trace.passes],
+        "steps": [(step.stack, step.gradients, step.weights, step.sources) for step in trace.steps],
+        "batches": trace.digests,
+        "graph sizes": [(size.step, size.size) for size in trace.sizes],
+        "ending": [trace.ended, trace.reason, fault and (fault.kind, fault.stack, fault.passes)],
+        "lines not run": trace.not_run,
+        "parameters": list(trace.parameters.items()),
+    }
+
+
+def assert_resumed_equal_cold(desk, command=("train.py",), **settings):
+    resumed = [run for run in desk.trials.runs if run.outcome.resumed_at]
+    for run, cold in zip(resumed, desk.cold(resumed, command, **settings), strict=True):
+        assert not cold.outcome.resumed_at
+        seen, expected = facts(run), facts(cold)
+        if run.trace.ran_out_of_time or cold.trace.ran_out_of_time:  # One got further.
+            names = ("passes", "steps", "batches")
+            pairs = [(n, *pair) for n in names for pair in zip(seen[n], expected[n], strict=False)]
+        else:
+            pairs = [(n, *pair) for n in seen for pair in zip_longest(seen[n], expected[n])]
+        assert [pair for pair in pairs if pair[1] != pair[2]][:1] == []
+    return resumed
+
+
+def listed():
+    for case in Case.all("**"):
+        is_sampled = "cases" in case.folder.parts[-2:] and str(case).startswith(SAMPLE)
+        yield pytest.param(case, id=str(case), marks=() if is_sampled else pytest.mark.slow)
+
+
+@pytest.mark.parametrize("case", list(listed()))
+def test_a_fixture(parking, case):
+    report = parking.lay_case(case).fix(case.command, write=False, **case.options)
+    resumed = assert_resumed_equal_cold(parking, case.command, **case.options)
+    if str(case).startswith(SAMPLE) and report.choices:
+        assert resumed
+    if case.outcome != "missed":
+        expected = "unfixed" if case.outcome == "asked" else case.settings["expect"]
+        assert report.status == {"fixed": "fixable"}.get(expected, expected), report.summary
