@@ -12,7 +12,7 @@ SAMPLE = ("report-", "notebook-shuttlecock", "lbfgs-dose", "ring-gan", "running-
 def parking(tmp_path_factory):
     """With two threads, since a fork hangs in OpenMP only if there is more than one."""
     folder = tmp_path_factory.mktemp("parking").resolve()
-    shared = Desk(folder, AUTOFIX_PARK="always", OMP_NUM_THREADS="2")
+    shared = Desk(folder, AUTOFIX_PARK="always", OMP_NUM_THREADS="2", OMP_WAIT_POLICY="PASSIVE")
     yield shared
     shared.close()
 

@@ -15,11 +15,24 @@ WARNING = autofix.Finding(
 )
 
 
-def fix(command, *, cwd, options, progress, apply=False, patch=b"", ask=None, proposer=None):
+def fix(
+    command,
+    *,
+    cwd,
+    options,
+    progress,
+    apply=False,
+    patch=b"",
+    ask=None,
+    proposer=None,
+    diagnosed=None,
+):
     name = Path(command[0]).stem
     if progress:
         progress(f"watching {command[0]}")
     if name == "hang":
+        if diagnosed:
+            diagnosed(autofix.Report(status="unfixed", findings=(WARNING,)))
         try:
             print("running", flush=True)
             time.sleep(60)

@@ -1,6 +1,7 @@
 """Print the result."""
 
 import json
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,10 +27,13 @@ def preloading(format: Format | Literal["diff"]) -> Iterator[None]:
         timer.cancel()
 
 
-def show(reports: list[Report], format: Format | Literal["diff"], *, asked: bool) -> int:
+def show(
+    reports: list[Report], format: Format | Literal["diff"], *, asked: bool, on_screen: str
+) -> int:
     """Print one report for each command, and return the exit code.
 
-    If the user was `asked`, the faults and the choices are on the screen already.
+    If the user was `asked`, the faults and the choices are on the screen already. `on_screen` is a
+    diagnosis that was shown early.
     """
     whole, several = merge(reports), len(reports) > 1
     if format == "diff":
@@ -43,6 +47,8 @@ def show(reports: list[Report], format: Format | Literal["diff"], *, asked: bool
 
         rendered = text.render_answer if asked and not several else text.render
         shown = [rendered(report, colour=streams.wants_colour()) for report in reports]
+        if not several and streams.is_terminal(sys.stdout):
+            shown[0] = shown[0].removeprefix(on_screen)
         if several:
             shown.append(text.render_total(whole, colour=streams.wants_colour()))
         streams.emit(f"\n{'=' * 40}\n\n".join(shown))

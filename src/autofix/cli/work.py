@@ -3,30 +3,39 @@
 import shlex
 import sys
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from autofix import api
 from autofix.cli import asking, output
 from autofix.cli.arguments import Request
-from autofix.cli.progress import progress
+from autofix.cli.progress import Progress, progress
 from autofix.config import with_flags
 from autofix.errors import UsageError
 from autofix.model.report import Report
 from autofix.model.secrets import mask_secrets
 
 
+@dataclass
+class _Screen:
+    """What the person at the terminal has been shown already."""
+
+    progress: Progress = field(default_factory=Progress)
+    has_question: bool = False
+
+
 def run(request: Request) -> int:
     """Run the command, or if there is none, each configured one. Returns the exit code."""
-    asked: list[Report] = []
+    screen = _Screen()
     with output.preloading(request.format):
-        reports = _reports(request, asked)
-    return output.show(reports, request.format, asked=bool(asked))
+        reports = _reports(request, screen)
+    return output.show(
+        reports, request.format, asked=screen.has_question, on_screen=screen.progress.shown
+    )
 
 
-def _reports(request: Request, asked: list[Report]) -> list[Report]:
-    """Each question that is put to the person at the terminal is added to `asked`."""
+def _reports(request: Request, screen: _Screen) -> list[Report]:
     try:
         cwd = Path.cwd()
     except FileNotFoundError:
@@ -46,20 +55,30 @@ def _reports(request: Request, asked: list[Report]) -> list[Report]:
 
     def ask(report: Report) -> int | None:
         showing_progress.close()
-        asked.append(report)
-        return asking.ask(report)
+        screen.has_question = True
+        choice = asking.ask(report, screen.progress.shown)
+        # The choice gets its long watch now.
+        screen.progress = showing_progress.enter_context(progress(options.verbose))
+        return choice
+
+    def tell(stage: str) -> None:
+        screen.progress.stage(stage)
 
     reports: list[Report] = []
     for words in commands:
         with showing_progress:
-            tell = showing_progress.enter_context(progress(options.verbose))
+            screen.progress = showing_progress.enter_context(progress(options.verbose))
             shared: dict[str, Any] = {"cwd": folder, "options": options, "progress": tell}
             if request.apply and asking.has_terminal():
                 shared["ask"] = ask
             try:
                 if patch is None:
                     report = api.fix(
-                        words, apply=request.apply, proposer=request.proposer, **shared
+                        words,
+                        apply=request.apply,
+                        proposer=request.proposer,
+                        diagnosed=screen.progress.diagnosed,
+                        **shared,
                     )
                 else:
                     report = api.check_patch(words, patch, **shared)

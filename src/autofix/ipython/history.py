@@ -15,6 +15,7 @@ from autofix.report import pages
 _LINE_MAGIC = "get_ipython().run_line_magic("
 _OURS = re.compile(r"\s*(%((re)?load_ext )?autofix\b|$)")
 _LEAST_LIKENESS = 0.6
+DIED_IN_THE_REPLAY = "died in the replay, of no autograd fault"
 
 
 @dataclass
@@ -38,6 +39,7 @@ class History:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
         self._errors: dict[int, str] = {}
+        self._cannot_be_replayed: set[int] = set()
         # Older IPythons keep only the latest error, so how earlier cells ended is not known.
         self._known_from = 0
         if not hasattr(shell.history_manager, "exceptions"):
@@ -66,7 +68,16 @@ class History:
                 replay.leave_out(number, "died of SyntaxError")
             elif newer and (ran[newer] != ran[number] or newer != replay.suspect):
                 replay.leave_out(number, f"looks like an earlier try at In [{newer}]")
+        for number in self._cannot_be_replayed & replay.cells.keys():
+            replay.leave_out(number, DIED_IN_THE_REPLAY)
         return replay
+
+    def remember(self, replay: Replay) -> None:
+        """So that the next replay does not run the set-up again only to meet the same deaths."""
+        left_out = replay.left_out.items()
+        self._cannot_be_replayed |= {
+            number for number, why in left_out if why == DIED_IN_THE_REPLAY
+        }
 
     def _sources(self) -> dict[int, str]:
         manager, sources = self._shell.history_manager, {}

@@ -12,16 +12,19 @@ from IPython.core.error import UsageError as MagicError
 
 from autofix import api
 from autofix.cli.arguments import Request, parse
+from autofix.cli.progress import Progress
 from autofix.config import with_flags
 from autofix.errors import UsageError
 from autofix.ipython import output
-from autofix.ipython.history import History, Replay
+from autofix.ipython.history import DIED_IN_THE_REPLAY, History, Replay
 from autofix.model.report import Report
 from autofix.report.wording import KERNEL_CELLS
 from autofix.target.system.words import split_words
+from autofix.trials.warm import WarmRuns
 
 _CHANGES_FOLDER = re.compile(r"(?m)^\s*%?(cd|pushd)\s|\bchdir\(")
 _MOST_REPLAYS = 6
+_warm = WarmRuns()
 
 
 def load_ipython_extension(shell: Any) -> None:
@@ -40,7 +43,7 @@ def load_ipython_extension(shell: Any) -> None:
             elif request.command:
                 _examine_script(shell, request)
             else:
-                _examine_cells(shell, request, history.replay())
+                _examine_cells(shell, request, history)
         except UsageError as error:
             raise MagicError(str(error)) from None
 
@@ -60,7 +63,8 @@ def _examine_script(shell: Any, request: Request) -> None:
     output.show(report, request, {})
 
 
-def _examine_cells(shell: Any, request: Request, replay: Replay) -> None:
+def _examine_cells(shell: Any, request: Request, history: History) -> None:
+    replay = history.replay()
     if not replay.cells:
         raise UsageError("no cell has run here that could be replayed; run your training first")
     # A `%cd` is replayed too, and must start from where it did.
@@ -68,6 +72,8 @@ def _examine_cells(shell: Any, request: Request, replay: Replay) -> None:
     folder = Path(shell.starting_dir if moves else os.getcwd())
     with output.progress(shell) as progress:
         report, notebook = _replayed(request, replay, folder, progress)
+    if report.status != "inconclusive":
+        history.remember(replay)
     mended = {}
     if report.status in ("fixable", "fixed"):
         diff = report.exact_diff or report.diff
@@ -78,7 +84,7 @@ def _examine_cells(shell: Any, request: Request, replay: Replay) -> None:
 
 
 def _replayed(
-    request: Request, replay: Replay, folder: Path, progress: api.Progress | None
+    request: Request, replay: Replay, folder: Path, progress: Progress
 ) -> tuple[Report, bytes]:
     """The report and its notebook. A cell that cannot run outside the kernel is left out."""
     tries = []
@@ -90,7 +96,7 @@ def _replayed(
         is_needed = (dead == replay.suspect and replay.is_autograd) or len(replay.cells) == 1
         if dead is None or dead not in replay.cells or is_needed:
             break
-        replay.leave_out(dead, "died in the replay, of no autograd fault")
+        replay.leave_out(dead, DIED_IN_THE_REPLAY)
     # If leaving cells out led nowhere, the first death is the one that explains the rest.
     return tries[0] if report.status == "inconclusive" else tries[-1]
 
@@ -99,14 +105,20 @@ def _run(
     request: Request,
     command: tuple[str, ...],
     folder: Path,
-    progress: api.Progress | None,
+    progress: Progress,
     notebook: bytes | None,
 ) -> Report:
     config, _ = with_flags(folder, {"python": sys.executable} | request.flags)
-    shared: dict[str, Any] = {"options": config.options, "progress": progress, "notebook": notebook}
+    shared: dict[str, Any] = {"options": config.options, "notebook": notebook, "warm": _warm}
+    shared["progress"] = progress.stage
     if request.patch_file is None:
         return api.fix(
-            command, cwd=folder, apply=request.apply, proposer=request.proposer, **shared
+            command,
+            cwd=folder,
+            apply=request.apply,
+            proposer=request.proposer,
+            diagnosed=progress.diagnosed,
+            **shared,
         )
     try:
         patch = Path(request.patch_file).read_bytes()

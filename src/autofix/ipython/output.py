@@ -1,8 +1,9 @@
 """Show progress and the report, and offer the mended cells, in a notebook or on a terminal."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from html import escape
 from typing import Any
 
 from IPython.display import display
@@ -14,21 +15,42 @@ from autofix.report import diffs, html, text, wording
 from autofix.report.formats import render
 
 
+class _InKernel(terminal.Progress):
+    def __init__(self) -> None:
+        super().__init__()
+        self._line = display({"text/plain": "autofix: starting"}, raw=True, display_id=True)
+        self._early: dict[str, str] = {}
+
+    def stage(self, message: str) -> None:
+        line = f"autofix: {wording.one_line(message)}"
+        content = {"text/plain": self._early.get("text/plain", "") + line}
+        if self._early:
+            content["text/html"] = f"{self._early['text/html']}<pre>{escape(line)}</pre>"
+        self._line.update(content, raw=True)
+
+    def diagnosed(self, report: Report) -> None:
+        self._early = {
+            "text/plain": text.render_faults(report),
+            "text/html": html.render_faults(report),
+        }
+
+    def end(self, keeps_diagnosis: bool) -> None:
+        self._line.update((keeps_diagnosis and self._early) or {"text/plain": ""}, raw=True)
+
+
 @contextmanager
-def progress(shell: Any) -> Iterator[Callable[[str], None] | None]:
+def progress(shell: Any) -> Iterator[terminal.Progress]:
     if not _is_kernel(shell):
-        with terminal.progress(verbose=False) as tell:
-            yield tell
+        with terminal.progress(verbose=False) as on_terminal:
+            yield on_terminal
         return
-    line = display({"text/plain": "autofix: starting"}, raw=True, display_id=True)
-
-    def update(message: str) -> None:
-        line.update({"text/plain": f"autofix: {wording.one_line(message)}"}, raw=True)
-
+    in_kernel = _InKernel()
     try:
-        yield update
-    finally:
-        line.update({"text/plain": ""}, raw=True)
+        yield in_kernel
+    except BaseException:
+        in_kernel.end(keeps_diagnosis=True)
+        raise
+    in_kernel.end(keeps_diagnosis=False)
 
 
 def show(report: Report, request: Request, mended: dict[int, str]) -> None:

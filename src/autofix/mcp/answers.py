@@ -39,6 +39,17 @@ def answer(report: Report, *, own_patch: bool = False) -> dict[str, Any]:
     )
 
 
+def answer_so_far(stage: str, diagnosis: Report | None, *, writes: bool) -> dict[str, Any]:
+    """For a call that goes on in the background."""
+    goes_on = "It goes on, and writes the patch if that is verified." if writes else "It goes on."
+    return _without_blanks(
+        status="running",
+        summary=f"The call has not ended yet. Its latest stage: {stage}",
+        findings=[_finding(found) for found in diagnosis.findings] if diagnosis else [],
+        next=f"{goes_on} Repeat this call, with the same arguments, to get the rest.",
+    )
+
+
 def _finding(finding: Finding) -> dict[str, Any]:
     return _without_blanks(
         rule=finding.rule,

@@ -1,10 +1,8 @@
-"""The tools. Each runs the library call in a thread, reports its progress, and can be cancelled."""
+"""The tools. Each runs a library call, reports progress, and answers before a client gives up."""
 
-import asyncio
 import itertools
 import os
-import threading
-from collections.abc import Callable
+import time
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,18 +16,25 @@ from pydantic import Field
 from autofix import api
 from autofix.config import with_flags
 from autofix.errors import UsageError
-from autofix.mcp.answers import answer
+from autofix.mcp.answers import answer, answer_so_far
+from autofix.mcp.calls import Call, Calls
 from autofix.model.report import Report
 from autofix.report import pages, wording
+from autofix.trials.warm import WarmRuns
 from autofix.version import version
 
 _INSTRUCTIONS = """\
 autofix runs a PyTorch training command, finds the line behind an autograd error or a silent
 gradient fault, and verifies a patch by the gradients that it gives. Call diagnose before you edit:
 the usual remedies (retain_graph=True, a detach) often end the error and train wrongly. Call
-check_patch on any fix of your own. Only apply_fix changes files."""
+check_patch on any fix of your own. Only apply_fix changes files. Later calls on the same command
+skip its set-up. If the status is `running`, repeat the call."""
 #: A client gives up on a call that is silent for long, and one trial may take minutes.
 _SECONDS_BETWEEN_REPORTS = 5.0
+#: Many clients give up after 60 s, whatever progress they are sent.
+SECONDS_TO_ANSWER = 45.0
+_POLL_SECONDS = 0.02
+_calls, _warm = Calls(), WarmRuns()
 
 Command = Annotated[
     list[str],
@@ -40,7 +45,7 @@ Folder = Annotated[
 ]
 Python = Annotated[str | None, Field(description="The interpreter, if not the active one")]
 Steps = Annotated[int | None, Field(description="Backward passes to watch; default: 20 s of them")]
-Timeout = Annotated[float | None, Field(description="Seconds for one run; default: 180")]
+Timeout = Annotated[float | None, Field(description="Seconds for one run, with its set-up")]
 UntilError = Annotated[bool | None, Field(description="Watch with no budget, for a late error")]
 UnsafeFixes = Annotated[bool | None, Field(description="Also mend warnings")]
 
@@ -72,8 +77,7 @@ async def diagnose(
     """Run a training command and locate its autograd faults. Gives a verified patch, or a question
     with verified choices where only the author knows what is meant. Writes nothing."""
     flags = {"python": python, "steps": steps, "timeout": timeout, "until_error": until_error}
-    call = partial(api.fix, command)
-    return answer(await _run(context, call, cwd, **flags, unsafe_fixes=unsafe_fixes))
+    return await _run(context, partial(api.fix, command), cwd, **flags, unsafe_fixes=unsafe_fixes)
 
 
 async def check_patch(
@@ -89,8 +93,7 @@ async def check_patch(
     """Judge your own fix by how the patched script trains: accepted, rejected with the reason, or
     inconclusive. Also shows whether a refactoring left the gradients unchanged. Writes nothing."""
     flags = {"python": python, "steps": steps, "timeout": timeout, "until_error": until_error}
-    call = partial(api.check_patch, command, patch)
-    return answer(await _run(context, call, cwd, **flags), own_patch=True)
+    return await _run(context, partial(api.check_patch, command, patch), cwd, **flags)
 
 
 async def apply_fix(
@@ -107,7 +110,7 @@ async def apply_fix(
     """Diagnose, and write the patch if it is verified. A question needs `choose`."""
     flags = {"python": python, "steps": steps, "timeout": timeout, "until_error": until_error}
     call = partial(api.fix, command, apply=True)
-    return answer(await _run(context, call, cwd, **flags, unsafe_fixes=unsafe_fixes, choose=choose))
+    return await _run(context, call, cwd, **flags, unsafe_fixes=unsafe_fixes, choose=choose)
 
 
 def explain(
@@ -121,42 +124,48 @@ def explain(
 
 
 async def _run(
-    context: Context, call: Callable[..., Report], cwd: str | None, **flags: object
-) -> Report:
-    loop, cancel = asyncio.get_running_loop(), threading.Event()
-    stages: asyncio.Queue[str | None] = asyncio.Queue()
+    context: Context, function: partial[Report], cwd: str | None, **flags: object
+) -> dict[str, Any]:
+    folder, judges = Path(os.path.abspath(cwd or ".")), function.func is api.check_patch
 
-    def tell(stage: str | None) -> None:
-        loop.call_soon_threadsafe(stages.put_nowait, stage)
+    def work(call: Call) -> Report:
+        given = {name: value for name, value in flags.items() if value is not None}
+        options = with_flags(folder, given)[0].options
+        shared = {"cwd": folder, "options": options, "cancel": call.cancel, "warm": _warm}
+        early = {} if judges else {"diagnosed": call.note_diagnosis}
+        return function(progress=call.stages.append, **shared, **early)
 
-    def work() -> Report:
-        try:
-            folder = Path(os.path.abspath(cwd or "."))
-            given = {name: value for name, value in flags.items() if value is not None}
-            config, _ = with_flags(folder, given)
-            return call(cwd=folder, options=config.options, progress=tell, cancel=cancel)
-        finally:
-            tell(None)
-
-    running = loop.run_in_executor(None, work)
+    request = repr((function, folder, flags))
+    call = _calls.take_up(request, function.args[0], folder, work)
     try:
-        await _relay(context, stages)
-        return await running
+        await _relay(context, call)
+    except BaseException:
+        call.cancel.set()
+        # A cancelled call is over only once its trials are gone.
+        with anyio.CancelScope(shield=True):
+            await anyio.to_thread.run_sync(call.result.exception)
+        raise
+    if not call.result.done():
+        _calls.leave(request, call)
+        return answer_so_far(call.stages[-1], call.diagnosis, writes="apply" in function.keywords)
+    try:
+        return answer(call.result.result(), own_patch=judges)
     except UsageError as error:
         raise ToolError(wording.visible(str(error))) from None
-    finally:
-        cancel.set()
-        # The call is over only once its processes and files are gone.
-        with anyio.CancelScope(shield=True):
-            await asyncio.gather(running, return_exceptions=True)
 
 
-async def _relay(context: Context, stages: asyncio.Queue[str | None]) -> None:
-    """Report each stage, and the same one again after a silence, until None comes."""
-    stage: str | None = "starting"
-    for count in itertools.count(1):
-        if stage is None:
+async def _relay(context: Context, call: Call) -> None:
+    """Report each stage, and the same one again after a silence, until it is time to answer."""
+    counts, reported = itertools.count(1), len(call.stages) - 1
+    deadline, last_report = time.monotonic() + SECONDS_TO_ANSWER, time.monotonic()
+    while time.monotonic() < deadline:
+        is_done, stages = call.result.done(), call.stages[reported:]
+        reported += len(stages)
+        if not stages and time.monotonic() - last_report > _SECONDS_BETWEEN_REPORTS:
+            stages = call.stages[-1:]
+        for stage in stages:
+            await context.report_progress(next(counts), message=wording.one_line(stage))
+            last_report = time.monotonic()
+        if is_done:
             return
-        await context.report_progress(count, message=wording.one_line(stage))
-        with anyio.move_on_after(_SECONDS_BETWEEN_REPORTS):
-            stage = await stages.get()
+        await anyio.sleep(_POLL_SECONDS)

@@ -26,11 +26,7 @@ _BOX = "margin:0.3em 0 1em;padding:0.6em;border:1px solid #8886;border-radius:4p
 
 def render(report: Report, advice: Sequence[str], cells: Mapping[int, str]) -> str:
     """`advice` says what to do next, and `cells` are the mended cells by their numbers."""
-    console = Console()
-    blocks = []
-    for paragraph in text.paragraphs(report, advice):
-        lines = "".join(_line(each, console) for each in paragraph)
-        blocks.append(f'<div style="margin:0 0 1em;overflow-x:auto">{lines}</div>')
+    blocks = _blocks(text.paragraphs(report, advice))
     for number, source in cells.items():
         code = f'<pre style="{_PRE}pre">{escape(wording.visible(mask_secrets(source)))}</pre>'
         blocks.append(
@@ -38,6 +34,18 @@ def render(report: Report, advice: Sequence[str], cells: Mapping[int, str]) -> s
             f'<div style="{_BOX}">{code}</div></details>'
         )
     return f'<div class="autofix">{"".join(blocks)}</div>'
+
+
+def render_faults(report: Report) -> str:
+    return f'<div class="autofix">{"".join(_blocks(text.faults(report)))}</div>'
+
+
+def _blocks(paragraphs: list[list[Text]]) -> list[str]:
+    console, blocks = Console(), []
+    for paragraph in paragraphs:
+        lines = "".join(_line(line, console) for line in paragraph)
+        blocks.append(f'<div style="margin:0 0 1em;overflow-x:auto">{lines}</div>')
+    return blocks
 
 
 def _line(line: Text, console: Console) -> str:

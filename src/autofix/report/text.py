@@ -22,6 +22,11 @@ def render(report: Report, *, colour: bool = False, advice: Sequence[str] | None
     return _printed(paragraphs(report, advice), colour)
 
 
+def render_faults(report: Report, *, colour: bool = False) -> str:
+    """Only what broke and where, which is how the whole report will begin."""
+    return _printed(faults(report), colour)
+
+
 def render_question(report: Report, *, colour: bool = False) -> str:
     """Only the errors and the question about them, for a prompt."""
     errors = (_fault(each) for each in report.findings if each.severity == "error")
@@ -38,6 +43,10 @@ def render_answer(report: Report, *, colour: bool = False) -> str:
 def render_total(whole: Report, *, colour: bool = False) -> str:
     """The last lines, after the reports of several commands."""
     return _printed(_tidied([_outcome(replace(whole, run=Run()), ())]), colour)
+
+
+def faults(report: Report) -> list[list[Text]]:
+    return _tidied(map(_fault, report.findings))
 
 
 def paragraphs(report: Report, advice: Sequence[str] | None) -> list[list[Text]]:

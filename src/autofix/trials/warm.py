@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from autofix.errors import UsageError
+from autofix.errors import Cancelled, UsageError
 from autofix.options import Options
 from autofix.target.isolation.files.caches import download_caches, is_within
 from autofix.target.isolation.outside.inputs import fingerprint
@@ -56,7 +56,7 @@ class WarmRuns:
         runner.cancel = cancel or threading.Event()
         try:
             yield runner
-        except UsageError:  # Such as a patch that does not apply, which spoils no run.
+        except (UsageError, Cancelled, KeyboardInterrupt):  # These spoil no run that has ended.
             self._keep(key, runner)
             raise
         except BaseException:
