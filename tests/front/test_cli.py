@@ -208,7 +208,9 @@ def test_a_signal_lets_the_engine_clean_up(tmp_path, number):
     ) as process:
         assert process.stdout.readline() == b"running\n"
         process.send_signal(number)
-        assert process.communicate() == (b"cleaned up\n", b"autofix: interrupted\n")
+        printed, said = process.communicate()
+    assert printed == b"cleaned up\n"
+    assert said.startswith(b"warning[kept-graph]") and said.endswith(b"\nautofix: interrupted\n")
     assert process.returncode == 128 + number
 
 

@@ -3,7 +3,9 @@
 import os
 import subprocess
 import sys
+import threading
 from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from anyio.from_thread import start_blocking_portal
@@ -127,3 +129,39 @@ def test_without_the_extra_it_says_what_to_install():
     code = "import sys; sys.modules['mcp'] = None; from autofix.mcp import main; main()"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (done.returncode, "pip install '.[mcp]'" in done.stderr) == (2, True)
+
+
+WAITS_FOR_A_SIGNAL = (
+    "import time, urllib.request\n"
+    "while urllib.request.urlopen({url!r}).read() != b'go':\n    time.sleep(0.05)\n"
+)
+
+
+def test_a_long_call_answers_with_what_is_known_and_is_taken_up_again(tmp_path):
+    """The mended script waits for a server, which holds it up for as long as the test likes."""
+    gate = tmp_path / "gate"
+    put(gate, "signal", "wait")
+    handler = partial(SimpleHTTPRequestHandler, directory=gate)
+    code = "from autofix.mcp import main, server; server.SECONDS_TO_ANSWER = 0.2; main()"
+    impatient = StdioServerParameters(command=sys.executable, args=["-c", code])
+    with (
+        ThreadingHTTPServer(("127.0.0.1", 0), handler) as web,
+        start_blocking_portal() as portal,
+        portal.wrap_async_context_manager(Client(impatient)) as client,
+    ):
+        threading.Thread(target=web.serve_forever, daemon=True).start()
+        ending = WAITS_FOR_A_SIGNAL.format(url=f"http://127.0.0.1:{web.server_port}/signal")
+        put(tmp_path, "project/train.py", OVERWRITES + ending)
+        ask = partial(Agent(portal, client).answer, "apply_fix", tmp_path / "project")
+        assert eventually(lambda: "findings" in ask())
+        so_far = ask()
+        assert (so_far["status"], so_far["findings"][0]["rule"]) == (
+            "running",
+            "overwritten-tensor",
+        )
+        put(gate, "signal", "go")
+        answers = []
+        assert eventually(lambda: answers.append(ask()) or answers[-1]["status"] != "running")
+        web.shutdown()
+    assert answers[-1]["status"] == "fixed"
+    assert (tmp_path / "project/train.py").read_text() == MENDED + ending

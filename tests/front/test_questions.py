@@ -65,13 +65,13 @@ def test_a_terminal_is_asked_until_it_answers(tmp_path, answer):
         str(BIN / "autofix"), arguments, cwd=tmp_path, env=env, timeout=300, encoding="utf-8"
     ) as terminal:
         terminal.expect_exact("Write which choice? [1/2")
-        question = terminal.before.rpartition("\r\x1b[K")[2]
+        early, _, question = terminal.before.rpartition("\r\x1b[K")
         terminal.sendline("9")
         terminal.expect_exact("Write which choice? [1/2")
         terminal.sendline(answer)
         rest = terminal.read()
-    assert question.startswith("error[carried-state]")
-    assert "error[" not in rest
+    assert "\r\x1b[Kerror[carried-state]" in early and question.startswith("\r\nquestion: ")
+    assert "error[" not in question + rest
     assert 'the proposer `echo` printed no diff, saying "I cannot tell"' in rest
     written = (tmp_path / "train.py").read_text()
     if not answer:

@@ -93,7 +93,7 @@ class Calls:
 
 
 def _sources(folder: Path) -> dict[str, Any]:
-    found = {}
+    found: dict[str, Any] = {}
     for parent, folders, names in islice(os.walk(folder), _MOST_FOLDERS):
         folders[:] = sorted(f for f in folders if not f.startswith((".", "site-packages")))
         paths = (os.path.join(parent, name) for name in names if name.endswith((".py", ".ipynb")))

@@ -82,7 +82,7 @@ class Launcher:
         self._stop_parent()
         if self._closed:
             return None
-        process = self._spawn("keeper", subprocess.PIPE, subprocess.PIPE)
+        process = self._spawn("starting", subprocess.PIPE, subprocess.PIPE)
         assert process.stdin and process.stdout
         keeper = Keeper(process.stdin, process.stdout, process)
         greeting = b""

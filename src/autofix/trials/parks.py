@@ -1,4 +1,4 @@
-"""The first run's parked copies, as the host sees them. `autofix.target.parking` makes them."""
+"""The first run's parked copies, as the host sees them. `target.launch.parker` makes them."""
 
 import contextlib
 import socket

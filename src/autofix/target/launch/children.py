@@ -57,7 +57,7 @@ def join(folder: str) -> None:
             show(kind, error, trace)
 
         sys.excepthook = excepthook
-        atexit.register(_let_collectives_finish)
+        atexit.register(_let_collectives_finish, session)
         atexit.register(session.end, None)
 
     libraries.when_imported("torch", begin)
@@ -69,11 +69,10 @@ def join(folder: str) -> None:
         run_to_the_end(session, command)
 
 
-def _let_collectives_finish() -> None:
+def _let_collectives_finish(session: Session) -> None:
     """Gloo's thread frees its last tensors late, and aborts if the interpreter is gone by then."""
-    distributed = sys.modules["torch"].distributed
-    if distributed.is_available() and distributed.is_initialized():
-        time.sleep(0.1)
+    if session.scratch.is_marked("process-group"):
+        time.sleep(0.2)
 
 
 def _trace_running_frames() -> None:
@@ -125,6 +124,7 @@ def _notice_groups(session: Session, distributed: Any) -> None:
     @functools.wraps(initialise)
     def init_process_group(*arguments: Any, **keywords: Any) -> Any:
         session.scratch.mark("distributed")
+        session.scratch.mark("process-group")
         return initialise(*arguments, **keywords)
 
     distributed.init_process_group = init_process_group

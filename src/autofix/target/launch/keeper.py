@@ -24,7 +24,7 @@ from .. import FOLDER
 from ..isolation import files
 from ..isolation.outside import inputs
 from ..isolation.outside.warden import Warden
-from ..system import linux, processes, seccomp, stacks
+from ..system import linux, processes, stacks
 from ..system.scratch import Scratch, remove_tree
 from . import host
 from .limits import Limits
@@ -33,38 +33,6 @@ from .parks import Parks
 
 _POLL_SECONDS = 0.01
 _SECONDS_FOR_LAST_WORDS = 1.5
-
-
-def main(setup: dict[str, Any]) -> NoReturn:
-    """A keeper with no warm parent."""
-    choose_protection(setup)
-    take_request(setup, can_fork=lambda spec: False)
-
-
-def choose_protection(setup: dict[str, Any]) -> None:
-    """Find out what the kernel can do for this user, and note it in `setup`."""
-    setup["isolation_asked"], setup["isolation"] = setup["isolation"], files.choose(setup)
-    setup["has_warden"] = seccomp.is_available()
-
-
-def take_request(setup: dict[str, Any], can_fork: Callable[[dict[str, Any]], bool]) -> NoReturn:
-    """Run the host's trial from the start of the script."""
-    from . import worker  # It leads back here, through a parked copy's keepers.
-
-    try:
-        host.write(b"autofix ready\n")
-        if request := host.receive():
-            spec = {**setup, **json.loads(request)}
-            keeper = Keeper(spec)
-            if not can_fork(spec):
-                keeper.spawn_worker()
-            elif keeper.fork_worker():
-                worker.work(spec, keeper.to_warden)
-            keeper.keep()
-    except BaseException:
-        host.send({"bug": traceback.format_exc()})
-    finally:
-        os._exit(1)
 
 
 class Keeper:

@@ -13,7 +13,7 @@ from typing import Any
 from ..isolation import files, quiet
 from ..system import linux, processes
 from ..system.libraries import loaded_files
-from . import host, keeper, preload
+from . import host, preload, starting
 from .framework import load_torch
 
 # It has fork handlers of its own, and comes with pandas through pyarrow.
@@ -25,7 +25,7 @@ def main(setup: dict[str, Any]) -> None:
     gc.disable()
     requests = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    keeper.choose_protection(setup)
+    starting.choose_protection(setup)
     linux.die_with_parent()
     files.prepare(setup["isolation"])
     quiet.switch_off()
@@ -35,7 +35,7 @@ def main(setup: dict[str, Any]) -> None:
     load_torch()
     intact = preload.preload(setup)
     # Here once, rather than in every trial.
-    for module in ("..isolation.devices", "..parking.parker", ".worker"):
+    for module in ("..isolation.devices", ".parker"):
         importlib.import_module(module, __package__)
     if not users_own:  # It says yes even where the driver cannot run this build of torch.
         del os.environ[_ASKS_NVML]
@@ -58,7 +58,7 @@ def main(setup: dict[str, Any]) -> None:
             requests.close()
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             host.connect(fds)
-            keeper.take_request(setup, can_fork)
+            starting.take_request(setup, can_fork)
         for fd in fds:
             os.close(fd)
     os._exit(0)

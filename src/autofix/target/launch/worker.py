@@ -52,7 +52,7 @@ def work(spec: dict[str, Any], to_warden: socket.socket | None) -> NoReturn:
         session.begin()
         cores.use_all_in_the_set_up(spec["threads_in_set_up"], session.when_training_begins)
         if spec["parks"] and sys.platform == "linux":
-            from ..parking.parker import Parker
+            from .parker import Parker
 
             Parker(session)
         _drop_exit_handlers()

@@ -16,18 +16,18 @@ from typing import TYPE_CHECKING, Any
 
 from ..isolation import files
 from ..isolation.files.caches import download_caches
-from ..launch import host
-from ..launch.keeper import Keeper
+from ..parking.belongings import Belongings
+from ..parking.comparing import CannotResume
+from ..parking.threads import Threads
+from ..parking.units import Units
 from ..system import linux, memory, processes
 from ..system.scratch import Scratch
-from .belongings import Belongings
-from .comparing import CannotResume
+from . import host
+from .keeper import Keeper
 from .planning import Plan, Planner
-from .threads import Threads
-from .units import Units
 
 if TYPE_CHECKING:
-    from ..launch.session import Session
+    from .session import Session
 
 #: A parked copy gives way when the machine has less memory left than this.
 _LEAST_MEMORY = 256 << 20

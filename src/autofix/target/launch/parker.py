@@ -12,15 +12,15 @@ import threading
 import time
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ..parking import threads
+from ..parking.belongings import Belongings, identity
+from ..parking.comparing import CannotResume
+from ..parking.units import Units
 from ..system import memory, processes
-from . import threads
-from .belongings import Belongings, identity
-from .comparing import CannotResume
 from .parked import Parked
-from .units import Units
 
 if TYPE_CHECKING:
-    from ..launch.session import Session
+    from .session import Session
 
 #: A copy must spare each trial this many seconds, and this many times what it took to make.
 _LEAST_SAVING, _WORTH = 0.25, 10
@@ -56,7 +56,7 @@ class Parker:
         if os.getpid() != self._pid or threading.current_thread() is not threading.main_thread():
             return
         watcher = self._session.watcher
-        if watcher.is_busy or (watcher.has_trained and not self._has_trained_on()):
+        if watcher.is_busy or (watcher.pass_count and not self._has_trained_on()):
             return
         began, self._next_look = time.monotonic(), math.inf
         try:
@@ -67,7 +67,7 @@ class Parker:
         now = time.monotonic()
         if self._is_eager:
             self._next_look = now
-        elif watcher.has_trained:
+        elif watcher.pass_count:
             self._next_look = now + max(
                 _LEAST_SAVING_IN_TRAINING, _WORTH_IN_TRAINING * (now - began)
             )

@@ -13,15 +13,15 @@ import traceback
 from types import AsyncGeneratorType, CodeType, CoroutineType, FunctionType, GeneratorType
 from typing import TYPE_CHECKING, Any
 
-from ..launch import notebook
+from ..parking.comparing import CannotResume, Comparison
+from ..parking.editing import Edit
+from ..parking.units import Unit, Units, codes_in, key_of, real_name
 from ..system.libraries import loaded_files
 from ..system.origins import is_project_file
-from .comparing import CannotResume, Comparison
-from .editing import Edit
-from .units import Unit, Units, codes_in, key_of, real_name
+from . import notebook
 
 if TYPE_CHECKING:
-    from ..launch.session import Session
+    from .session import Session
 
 #: For each kind of suspended call, the attribute that holds its code.
 _SUSPENDED = {GeneratorType: "gi_code", CoroutineType: "cr_code", AsyncGeneratorType: "ag_code"}
