@@ -222,7 +222,7 @@ def test_openmp_loader_workers_and_idle_threads_work_after_resuming(warm):
 @pytest.mark.parametrize(
     ("set_up", "hazard"),
     [
-        ("ends = os.pipe()", "pipe"),
+        ("os.mkfifo('queue'); end = os.open('queue', os.O_RDWR)", "pipe"),
         ("import subprocess; child = subprocess.Popen(['sleep', '9'])", "child process `sleep`"),
         ("import socket; ends = socket.socketpair()", "connection"),
         ("import threading; threading.Thread(target=lambda: time.sleep(0.5)).start()", "thread"),
@@ -232,6 +232,53 @@ def test_where_a_fork_would_not_be_faithful_trials_start_cold(warm, set_up, haza
     script = Script(warm, f"{set_up}\nload()\nstep()")
     assert hazard in script.run.runner.parks.hazard
     assert not script.edited().resumed_at
+
+
+def test_a_pool_that_has_ended_leaves_nothing_in_the_way(warm):
+    source = """
+        import multiprocessing
+        with multiprocessing.Pool(2) as pool:
+            sizes = pool.map(abs, [-1, -2])
+        reading, writing = os.pipe()
+        os.write(writing, b"a")
+        load()
+        step()
+        os.write(writing, b"bc")
+        print(sizes, os.read(reading, 2))
+    """
+    assert Script(warm, source).resumes() == ["[1, 2] b'ab'"]
+
+
+def test_the_rest_of_a_constructor_is_taken_over_with_its_super(warm):
+    source = """
+        class Base:
+            def __init__(self):
+                self.name = "base"
+        class Experiment(Base):
+            def __init__(self):
+                load()
+                super().__init__()
+                self.name += " old"
+                self.optimizer = torch.optim.SGD(torch.nn.Linear(1, 1).parameters(), 0.1)
+        print(Experiment().name)
+        step()
+    """
+    assert Script(warm, source).resumes(" old", " new") == ["base new"]
+
+
+def test_a_library_that_fails_only_in_a_fork_is_not_the_scripts_crash(warm):
+    source = """
+        import sqlite3
+        log = sqlite3.connect("log.db")
+        log.execute("create table losses (loss)")
+        load()
+        step()
+        log.execute("insert into losses values (1)")
+        log.commit()
+        print(log.execute("select count(*) from losses").fetchone())
+    """
+    outcome = Script(warm, source).edited()
+    assert (outcome.ended, outcome.stdout.splitlines()[-1]) == ("finished", "(1,)")
 
 
 def test_a_resumed_trial_that_waits_for_a_lost_native_thread_starts_again_cold(warm):

@@ -72,8 +72,8 @@ class Parks:
         self.edited: list[Path] = []
         #: Why there is no later copy than the latest, if that is known.
         self.hazard = ""
-        #: Whether a cold run has shown that a resumed trial's crash was the script's own.
-        self.crash_alike = False
+        #: The crashes that a cold run has shown to be the script's own, and not a fork's doing.
+        self.seen_cold: set[str] = set()
 
     def take_over(self, keeper: Keeper, account: dict[str, Any], edited: Iterable[str]) -> None:
         self.close()
@@ -81,7 +81,7 @@ class Parks:
             self._keeper, self.hazard = keeper, account["hazard"]
             self.latest_first = [Park(**park) for park in reversed(account["parks"])]
             self.edited = list(map(Path, edited))
-            self.crash_alike = False
+            self.seen_cold = set()
 
     def give_up(self, park: Park, reason: str) -> None:
         """And the later ones, which have all that this one had."""

@@ -146,7 +146,7 @@ class Trial:
             elif reason := _why_unfaithful(account):
                 why_cold = reason
                 parks.give_up(park, reason)
-            elif _lacked_a_resource(account) and not parks.crash_alike:
+            elif _doubtful_ends(account) - parks.seen_cold:
                 why_cold, doubted = "the resumed trial failed in a way that a fork may cause", park
             else:
                 stdout = park.stdout + account.get("stdout", "")
@@ -154,9 +154,9 @@ class Trial:
         if why_cold and request["verbose"]:
             _echo(f"autofix: this trial starts cold, as {why_cold}\n")
         account = self._ask(self._launcher.launch(), request)
-        if doubted is not None and not request["parks"]:
-            parks.crash_alike = _lacked_a_resource(account)
-            if not parks.crash_alike:
+        if doubted is not None and not request["parks"] and account.get("limit") != "cancelled":
+            parks.seen_cold |= _doubtful_ends(account)
+            if not _doubtful_ends(account):
                 parks.give_up(doubted, "a resumed trial failed where a cold one did not")
         return account
 
@@ -238,6 +238,9 @@ def _why_unfaithful(account: dict[str, Any]) -> str:
     }.get(account.get("limit", ""), "")
 
 
-def _lacked_a_resource(account: dict[str, Any]) -> bool:
-    was_killed = account.get("code", 0) < 0
-    return was_killed or any(r.get("lacks_a_resource") for r in account.get("reports", ()))
+def _doubtful_ends(account: dict[str, Any]) -> set[str]:
+    """How the run's processes ended, where a fork may have been the cause."""
+    ends = {r["reason"] for r in account.get("reports", ()) if r.get("may_come_of_a_fork")}
+    if account.get("code", 0) < 0:
+        ends.add(f"signal {-account['code']}")
+    return ends

@@ -1,4 +1,4 @@
-"""Give a fork its own of what it would share: offsets in files, shared memory, connections."""
+"""Give a fork its own of what it would share: offsets in files, shared memory, pipes."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import ctypes
 import fcntl
 import mmap
 import os
+import select
 import shutil
 import socket
 import stat
@@ -62,10 +63,12 @@ class Belongings:
         self._files: list[_File] = []
         self._streams: dict[int, int] = {}
         self._connections: list[int] = []
+        self._pipes: list[int] = []
         for fd, target in processes.open_files(os.getpid()).items():
             if fd not in ignored:
                 with contextlib.suppress(OSError):  # One was the listing's own.
                     self._note(fd, target, streams)
+        self._require_own_pipes()
         self._identities = _identities()
         self._mappings = _shared_mappings()
         copied = [real.fstat(file.fd).st_size for file in self._nameless_files()]
@@ -88,7 +91,31 @@ class Belongings:
                 raise CannotResume("the script has a connection open")
             self._connections.append(fd)
         elif stat.S_ISFIFO(mode):
-            raise CannotResume("the script has a pipe open")
+            self._pipes.append(fd)
+
+    def _require_own_pipes(self) -> None:
+        """A pool that has ended leaves pipes that lead back here, or nowhere."""
+        ends = {(identity(fd), _is_for_writing(fd)) for fd in self._pipes}
+        for fd in self._pipes:
+            leads_back = (identity(fd), not _is_for_writing(fd)) in ends
+            is_named = not os.readlink(f"/proc/self/fd/{fd}").startswith("pipe:")
+            if is_named or not (leads_back or _is_hung_up(fd)):
+                raise CannotResume("the script has a pipe open")
+
+    def _renew_pipes(self) -> None:
+        new: dict[Identity, tuple[int, int]] = {}
+        for fd, was in [(fd, identity(fd)) for fd in self._pipes]:
+            if was not in new:
+                new[was] = os.pipe()
+            reading, writing = new[was]
+            if not _is_for_writing(fd) and _unread(fd) and not _unread(reading):
+                linux.call("tee", fd, writing, _unread(fd), 0)  # It copies, and consumes nothing.
+            end = os.dup(writing if _is_for_writing(fd) else reading)
+            os.set_blocking(end, os.get_blocking(fd))
+            _put(end, fd)
+        for reading, writing in new.values():
+            os.close(reading)
+            os.close(writing)
 
     def set_aside(self) -> None:
         """In the parked process: let go of all that the first run goes on using."""
@@ -101,6 +128,7 @@ class Belongings:
             dead, other_end = socket.socketpair()
             other_end.close()
             _put(dead.detach(), fd)
+        self._renew_pipes()
         self._copy_memory()
         self._identities = _identities()
 
@@ -112,6 +140,7 @@ class Belongings:
             _put(os.dup(streams[number]), fd)
         for fd in streams.values():
             os.close(fd)
+        self._renew_pipes()
         self._copy_memory()
         for file in self._files:
             if file.path:
@@ -133,6 +162,7 @@ class Belongings:
         self._files = [file for file in self._files if file.fd not in closed]
         self._streams = {fd: number for fd, number in self._streams.items() if fd not in closed}
         self._connections = [fd for fd in self._connections if fd not in closed]
+        self._pipes = [fd for fd in self._pipes if fd not in closed]
 
     def _nameless_files(self) -> list[_File]:
         return [file for file in self._files if not file.path and file.flags & os.O_ACCMODE]
@@ -178,12 +208,25 @@ def _put(new: int, fd: int) -> None:
     os.close(new)
 
 
+def _unread(fd: int) -> int:
+    return int.from_bytes(fcntl.ioctl(fd, termios.FIONREAD, bytes(4)), sys.byteorder)
+
+
+def _is_for_writing(fd: int) -> bool:
+    return fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE == os.O_WRONLY
+
+
+def _is_hung_up(fd: int) -> bool:
+    poll = select.poll()
+    poll.register(fd, select.POLLHUP | select.POLLERR)
+    return bool(poll.poll(0))
+
+
 def _is_idle_http(fd: int) -> bool:
     for sock, link in list(links.items()):
         if isinstance(sock, socket.socket) and sock.fileno() == fd:
-            unread = fcntl.ioctl(fd, termios.FIONREAD, bytes(4))
             is_http = link.conversation is not None and bool(link.conversation.request)
-            return is_http and int.from_bytes(unread, sys.byteorder) < _LONGEST_GOODBYE
+            return is_http and _unread(fd) < _LONGEST_GOODBYE
     return False
 
 

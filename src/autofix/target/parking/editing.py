@@ -115,6 +115,7 @@ class Edit:
         )
         tree: Any = ast.Module(compiling.statements(scaffold, first), [])
         body = [_WithoutDeclarations().visit(copy.deepcopy(s)) for s in rest.block[rest.start :]]
+        _spell_out_super(body, function)
         tree.body[0].body[0].body[0].body[1:1] = [*declared, *_once(body, RUN)]
         code = list(codes_in(self._compile(tree)))[3].replace(co_name=function.name)
         code_map.note_continuation(code)
@@ -134,6 +135,15 @@ def _once(body: list[ast.stmt], run: str) -> list[ast.stmt]:
     ]
     loop.body[:0] = body
     return [loop]
+
+
+def _spell_out_super(body: list[ast.stmt], function: Any) -> None:
+    """`super()` takes its frame's first argument, and the rest of a call has none."""
+    parameters = [*function.args.posonlyargs, *function.args.args]
+    for node in own_nodes(ast.Module(body, [])):
+        if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "super" and not node.args:
+            names = ("__class__", *(parameter.arg for parameter in parameters[:1]))
+            node.args = [ast.copy_location(ast.Name(name, ast.Load()), node) for name in names]
 
 
 def _variables(code: CodeType) -> set[str]:

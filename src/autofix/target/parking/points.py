@@ -31,7 +31,7 @@ ACTIVATIONS, RUN = "__autofix_activations__", "__autofix_run__"
 _LOOPS = (ast.For, ast.While)
 _SUSPENDS = (ast.Yield, ast.YieldFrom, ast.Await, ast.AsyncFor, ast.AsyncWith)
 #: These look at the frame that calls them, which is another one once it is taken over.
-_READ_THEIR_FRAME = frozenset({"locals", "vars", "dir", "eval", "exec", "super"})
+_READ_THEIR_FRAME = frozenset({"locals", "vars", "dir", "eval", "exec"})
 
 
 def point_at(block: list[ast.stmt], index: int) -> Point:

@@ -1,4 +1,4 @@
-"""Which of a file's functions and loops may lead to training.
+"""Which of a file's functions and loops may lead to training, or build an optimizer for it.
 
 Only those get points, as numba and `datasets.map` read other functions' bytecode. The answer is a
 guess from the calls in the source. A wrong one costs time, and changes no result.
@@ -15,7 +15,7 @@ from collections.abc import Iterator
 
 #: The methods by which torch and the frameworks built on it train.
 _METHODS = frozenset({"backward", "step", "grad", "fit", "train"})
-_CALLS_ONE = re.compile(rb"\.(%b)\(" % "|".join(sorted(_METHODS)).encode())
+_CALLS_ONE = re.compile(rb"\.(parameters|%b)\(" % "|".join(sorted(_METHODS)).encode())
 
 
 def may_train(source: bytes) -> bool:
@@ -31,11 +31,21 @@ def _called_in(node: ast.AST) -> set[str]:
     """A method is listed both by its name and with a dot before it."""
     called = set()
     for call in ast.walk(node):
-        if isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute):
-            called |= {call.func.attr, f".{call.func.attr}"}
-        elif isinstance(call, ast.Call) and isinstance(call.func, ast.Name):
-            called.add(call.func.id)
+        if not isinstance(call, ast.Call):
+            continue
+        name = _callee(call)
+        if name != "__init__":  # Most classes call another's, and few of those train.
+            called |= {name, f".{name}"} if isinstance(call.func, ast.Attribute) else {name}
+        # An optimizer is often made in the call that loads the data and builds the model.
+        if name[:1].isupper() and any(_callee(argument) == "parameters" for argument in call.args):
+            called.add(".step")
     return called
+
+
+def _callee(node: ast.AST) -> str:
+    if not isinstance(node, ast.Call):
+        return ""
+    return getattr(node.func, "attr", "") or getattr(node.func, "id", "")
 
 
 def _trains(called: set[str], trainers: frozenset[str]) -> bool:

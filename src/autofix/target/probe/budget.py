@@ -14,7 +14,9 @@ _LEAD = 48
 #: With passes and operations this slow, in seconds, tracing costs next to nothing.
 _HEAVY_PASS, _HEAVY_OPERATION = 0.4, 2e-3
 #: A run that is short of time still takes this many steps past that pass, unless they are slow.
-_STEPS_PAST_FOCUS, _SECONDS_PAST_FOCUS = 3, 20.0
+_STEPS_PAST_FOCUS, _MOST_SECONDS_PAST_FOCUS = 3, 20.0
+#: It also goes on for this long: a script that then ends need not be run again for a longer watch.
+_LEAST_SECONDS_PAST_FOCUS = 1.0
 
 
 class Budget:
@@ -67,9 +69,10 @@ class Budget:
             return False
         if passes - inner >= self._passes:
             return True
-        is_past_focus = (
+        seconds_past_focus = time.monotonic() - self._reached_focus
+        is_past_focus = seconds_past_focus > _MOST_SECONDS_PAST_FOCUS or (
             max(self._steps_past_focus.values(), default=0) >= _STEPS_PAST_FOCUS
-            or time.monotonic() - self._reached_focus > _SECONDS_PAST_FOCUS
+            and seconds_past_focus > min(self._seconds, _LEAST_SECONDS_PAST_FOCUS)
         )
         self.ran_out_of_time = self.elapsed > self._seconds and is_past_focus
         return self.ran_out_of_time

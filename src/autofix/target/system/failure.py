@@ -10,8 +10,22 @@ from types import FrameType
 from typing import Any
 
 from . import code_map
-from .origins import is_standard
+from .origins import is_project_file
 from .stacks import is_ours
+
+#: What a wrong edit raises.
+_MISTAKES = (
+    AssertionError,
+    AttributeError,
+    IndexError,
+    KeyError,
+    NameError,
+    RuntimeError,
+    TypeError,
+    UnboundLocalError,
+    ValueError,
+    ZeroDivisionError,
+)
 
 
 class BadInput(BaseException):
@@ -51,17 +65,17 @@ def describe(error: BaseException) -> dict[str, Any]:
         "ended": ended,
         "reason": reason,
         "traceback": own_traceback(error),
-        "lacks_a_resource": _lacks_a_resource(error),
+        "may_come_of_a_fork": not _is_a_mistake_in_the_project(error),
     }
 
 
-def _lacks_a_resource(error: BaseException) -> bool:
-    """Whether a file, a connection or a process failed the script, which a fork may bring about."""
-    raiser = _frames(error)[-1:]
-    in_stdlib = any(is_standard(frame.f_code.co_filename) for frame in raiser)
-    return isinstance(error, (OSError, EOFError)) or (
-        in_stdlib and isinstance(error, AssertionError)
-    )
+def _is_a_mistake_in_the_project(error: BaseException) -> bool:
+    """Any other error may be a library's that cannot bear a fork, as an open database's."""
+    frames = (frame for frame in reversed(_frames(error)) if not is_ours(frame.f_code.co_filename))
+    for frame in frames:
+        if frame.f_globals.get("__name__", "").partition(".")[0] != "torch":
+            return type(error) in _MISTAKES and is_project_file(frame.f_code.co_filename)
+    return type(error) in _MISTAKES
 
 
 def _is_out_of_memory(error: BaseException) -> bool:
