@@ -30,9 +30,9 @@ def loss():
 {_TIMED}"""
 
 
-def carried(frames: int = 4, steps: int = 8, first: str = "") -> str:
+def carried(frames: int = 4, steps: int = 8) -> str:
     """A recurrence that is never cut. Each frame adds two nodes to the graph."""
-    return f"""{HEAD}{first}
+    return f"""{HEAD}
 weight = nn.Parameter(torch.ones(4))
 optimizer = torch.optim.SGD([weight], lr=0.01)
 state = torch.zeros(4)
@@ -44,8 +44,6 @@ for piece in torch.randn({steps * frames}, 4).split({frames}):
     optimizer.step()
 """
 
-
-SLOW_START = carried(first="while time.process_time() < 22:\n    sum(range(10**5))\n")
 
 #: Most activations are saved twice: by the layer that makes one, and by the next.
 ACTIVATIONS = f"""{HEAD}

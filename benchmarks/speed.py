@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import programs
+from real_size import real_size
 
 from autofix.model.reference import COPY_ON_SAVE, CUT_AT_STEP, KEEP_GRAPHS, TOLERANT
 from autofix.options import Options
@@ -126,11 +127,6 @@ def steps() -> None:
         print(f"(traced {close:.2f}x, later {later:.2f}x); anomaly mode {anomaly:.2f}x")
 
 
-def loading() -> None:
-    ours, plain = beside_the_crash(programs.SLOW_START)
-    print(f"20 s of loading: {ours / plain:.2f}x ({ours:.1f} s beside {plain:.1f} s)")
-
-
 def memory() -> None:
     models = {"activations": programs.ACTIVATIONS, "bfloat16 weights": programs.BFLOAT16_WEIGHTS}
     watches = {
@@ -184,7 +180,7 @@ def startup() -> None:
 
 
 if __name__ == "__main__":
-    sections = (reports, casebook, libraries, steps, loading, memory, scale, startup)
+    sections = (reports, casebook, libraries, steps, real_size, memory, scale, startup)
     every = {each.__name__: each for each in sections}
     for section in sys.argv[1:] or every:
         every[section]()

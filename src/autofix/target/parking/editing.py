@@ -6,6 +6,7 @@ import __future__
 import ast
 import copy
 import dis
+import traceback
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
@@ -90,7 +91,10 @@ class Edit:
             CellType(activation) if name == RUN else activation.cells.setdefault(name, CellType())
             for name in code.co_freevars
         )
-        return FunctionType(code, activation.globals, closure=tuple(cells))()
+        try:
+            return FunctionType(code, activation.globals, closure=tuple(cells))()
+        except NameError as error:
+            raise _as_in_the_whole_function(error, code) from None
 
     def _script_rest(self, rest: Rest, activation: Activation) -> CodeType:
         body = _once(rest.block[rest.start :], f"{ACTIVATIONS}.of_module({activation.unit})")
@@ -135,6 +139,18 @@ def _once(body: list[ast.stmt], run: str) -> list[ast.stmt]:
     ]
     loop.body[:0] = body
     return [loop]
+
+
+def _as_in_the_whole_function(error: NameError, rest: CodeType) -> NameError:
+    """Python words the error differently for a local variable, and the rest's are all free."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    whole, name = code_map.original(rest), getattr(error, "name", None)
+    if frame.f_code is rest and name in (*whole.co_varnames, *whole.co_cellvars):
+        try:
+            exec(f"def whole(): {name} = {name}\nwhole()", {})
+        except UnboundLocalError as local:
+            return local.with_traceback(error.__traceback__)
+    return error
 
 
 def _spell_out_super(body: list[ast.stmt], function: Any) -> None:

@@ -94,7 +94,8 @@ def add_points(tree: ast.Module, unit: int, trainers: frozenset[str], is_main: b
 
 def _can_be_left(function: ast.FunctionDef) -> bool:
     for node in own_nodes(function):
-        if isinstance(node, _SUSPENDS):
+        # The rest of a call raises a plain NameError for a variable with no value.
+        if isinstance(node, _SUSPENDS) or getattr(node, "id", "") == "UnboundLocalError":
             return False
         if isinstance(node, ast.Call) and getattr(node.func, "id", "") in _READ_THEIR_FRAME:
             if not node.args or getattr(node.func, "id", "") in ("eval", "exec"):
