@@ -118,6 +118,15 @@ def test_a_healthy_script_has_run_compiled(desk, source):
     assert "With `torch.compile` on, it ran to its end, in 5 backward passes" in report.summary
 
 
+@slow
+def test_a_patch_runs_with_inductors_own_kernels(desk):
+    body = "model(x).sigmoid().mul_(2).sum().backward()"
+    report = desk.lay(script("model = torch.compile(net)", body)).fix()
+    assert report.status == "fixable", report.summary
+    assert "runs with torch.compile" in [check.name for check in report.verification.checks]
+    assert not any("CUDA" in note for note in report.run.notes)
+
+
 def test_without_a_compiler_the_report_says_what_did_not_run(desk):
     no_compiler = (
         "import torch._inductor.config as config\nconfig.cpp.cxx = ('no-such-compiler',)\n"

@@ -71,6 +71,29 @@ def test_only_autograd_faults_count_in_short_epochs(desk, short_budget):
     assert desk.lay(SETUP + EPOCHS.format("assert False")).fix().status == "healthy"
 
 
+def test_a_patch_that_passes_its_screening_must_pass_the_long_watch_too(desk, monkeypatch):
+    monkeypatch.setattr("autofix.trials.proving.SECONDS_TO_SCREEN", 0.01)
+    source = """
+import time, torch
+weight = torch.ones(2, requires_grad=True)
+optimizer = torch.optim.SGD([weight], lr=0.01)
+for step in range(40):
+    time.sleep(0.01)
+    gate = weight.sigmoid()
+    gate += 1
+    score = gate.exp()
+    if step >= 30:
+        score *= 0.5
+    optimizer.zero_grad()
+    score.sum().backward()
+    optimizer.step()
+"""
+    report = desk.lay(source).fix()
+    assert any(run.trace.ran_out_of_time and len(run.trace.passes) < 30 for run in desk.trials.runs)
+    assert "gate = gate + 1" in report.diff and "score = score * 0.5" in report.diff
+    assert "ran to its end, in 40 backward passes" in report.summary
+
+
 def test_until_error_has_no_budget(desk, short_budget):
     late = loop(
         GATE[0],

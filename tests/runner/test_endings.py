@@ -7,6 +7,9 @@ import sys
 import pytest
 from runner.helpers import TRAIN, eventually, processes_in, project, write
 
+from autofix.target.launch import limits
+from autofix.target.system.scratch import Scratch
+
 DAEMON = """
 import subprocess, time
 subprocess.run("sleep 300 &", shell=True, start_new_session=True)
@@ -78,6 +81,22 @@ def test_the_time_limit_ends_the_whole_tree_and_keeps_the_trace(tmp_path):
         assert 'train.py", line 7' in native.result().traceback
         assert eventually(lambda: len(processes_in(tmp_path)) == 1)  # The warm parent.
     assert processes_in(tmp_path) == []
+
+
+def test_by_default_the_clock_for_training_starts_when_training_does(tmp_path, monkeypatch):
+    now, scratch = 0.0, Scratch(str(tmp_path / "trial"))
+    scratch.create()
+    monkeypatch.setattr(limits.time, "monotonic", lambda: now)
+    default = limits.Limits({"folder": scratch.folder, "timeout": None}, 0, ())
+    chosen = limits.Limits({"folder": scratch.folder, "timeout": 180}, 0, ())
+    now = 600.0
+    assert (default.met(), chosen.met()) == (None, "time")
+    scratch.mark("training")
+    assert default.met() is None
+    now += 179
+    assert default.met() is None
+    now += 2
+    assert default.met() == "time"
 
 
 def test_cancel_ends_a_trial_and_its_daemons(warm):

@@ -15,7 +15,7 @@ from autofix.outcomes.mending import is_repeatable, undecided, ways_to_mend, why
 from autofix.search import Search, Solution, like, standing_of
 from autofix.source.code import Code
 from autofix.source.project import Project
-from autofix.trials.proving import Link, prove
+from autofix.trials.proving import Link, prove, run_foreign
 from autofix.trials.runs import Run, Trials
 from autofix.verify import reach, ruling, verifier
 from autofix.verify.ruling import Match, Ruling
@@ -64,7 +64,7 @@ class _Review:
         self._start = self._error.run if self._error else first
         self._patched: Trace | None = None
         trials.progress("running the patched script")
-        self.run, _ = prove(trials, [self._link(self._loosest()[0])], self._start.project)
+        self.run = run_foreign(trials, self._link(self._likeliest()))
         self._patched = self.run.trace
         self.left = self.search.diagnoser.problem(self.run)
 
@@ -199,6 +199,13 @@ class _Review:
         return self._patched is not None and not verifier.starts_alike(
             self._start.trace, self._patched, passes=1
         )
+
+    def _likeliest(self) -> Expectation:
+        """What the patch is first compared with. That reference runs beside the patched script."""
+        if self._error is None:
+            return Expectation(UNCHANGED, Keeps.TRAINING)
+        expects = (each.expect for each in self._error.diagnosis.remedies)
+        return next((each for each in expects if each.keeps >= Keeps.PATHS), self._loosest()[0])
 
     def _loosest(self) -> list[Expectation]:
         """What every reading keeps, under each reference that the readings use."""

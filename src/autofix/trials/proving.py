@@ -48,9 +48,7 @@ def prove(
     chain = _Chain(trials, _collapsed(links), screening, foreign)
     if run is not None:
         chain.watch = replace(run.watch, statements=())
-    required = changed.added if foreign else changed.written
-    watch = replace(chain.watch, statements=tuple(each.lines for each in required))
-    run = run or chain.run_last(watch)
+    run = run or chain.run_last(changed)
     claims = chain.claims(run)
     if run.trace.fault is not None:
         claims = claims[-1:]
@@ -58,6 +56,12 @@ def prove(
     compiled = partial(_compiled, trials, run)
     edited = [each.lines for each in changed.written]
     return run, verifier.judge(run.trace, claims, unseen, compiled, edited)
+
+
+def run_foreign(trials: Trials, link: Link) -> Run:
+    """The run of someone else's patch that `prove` would make, with no verdict yet."""
+    changed = changes.between(link.before.project, link.after)
+    return _Chain(trials, [link], screening=False, foreign=True).run_last(changed)
 
 
 def _compiled(trials: Trials, run: Run) -> Trace | None:
@@ -114,7 +118,9 @@ class _Chain:
         seconds = SECONDS_TO_SCREEN if screening else None
         self.watch = Watch(since=since, seconds=seconds, short_epochs=short)
 
-    def run_last(self, watch: Watch) -> Run:
+    def run_last(self, changed: changes.Changes) -> Run:
+        required = changed.added if self._foreign else changed.written
+        watch = replace(self.watch, statements=tuple(each.lines for each in required))
         trials, last, position = self._trials, self._links[-1], len(self._links) - 1
         exact = last.expect.keeps is Keeps.TRAINING
         reference = self._reference(position, held=not exact)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -100,7 +101,9 @@ def map_generators(usage: Usage) -> None:
 def _map_runtime(usage: Usage) -> None:
     def answer(value: Any) -> Callable[..., Any]:
         def function(*arguments: Any, **keywords: Any) -> Any:
-            usage.note()
+            # Torch asks such things by itself, as Inductor does for the key of its cache.
+            if not sys._getframe(1).f_globals.get("__name__", "").startswith("torch."):
+                usage.note()
             return value
 
         return function
