@@ -27,7 +27,7 @@ def folder(tmp_path_factory):
     put(folder, "train.py", "import torch\n")
     put(folder, "other.py", "x = 1\n")
     with Runner(["train.py"], folder, Options()) as runner, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(api, "Runner", lambda *_: nullcontext(runner))
+        patch.setattr(api, "Runner", lambda *_: nullcontext(runner.for_command(["train.py"])))
         yield folder
 
 

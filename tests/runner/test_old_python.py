@@ -5,6 +5,7 @@ import os
 import pytest
 from runner.helpers import TRAIN, finished, project, snapshot
 from runner.test_devices import AUTOCAST, CHECKPOINT, IDIOMS
+from runner.test_parking import Script
 
 OLD_PYTHON = os.environ.get("AUTOFIX_TEST_OLD_PYTHON")
 pytestmark = pytest.mark.skipif(not OLD_PYTHON, reason="AUTOFIX_TEST_OLD_PYTHON is not set")
@@ -38,6 +39,19 @@ def test_the_fallback_protects_files(old):
     before = snapshot(old.root)
     assert old.prints(source) == ["['new/model.pt', 'notes.txt'] [1]"]
     assert snapshot(old.root) == before
+
+
+def test_a_running_function_is_resumed_with_its_shared_memory(old):
+    source = """
+        def main():
+            shared = torch.zeros(1).share_memory_()
+            load()
+            step()
+            print(shared.add_(1).item())
+        main()
+    """
+    assert Script(old, source).resumes("add_(1)", "add_(2)") == ["2.0"]
+    old.runner.parks.close()
 
 
 def test_cuda_is_mapped(old):

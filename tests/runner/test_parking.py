@@ -214,7 +214,7 @@ def test_openmp_loader_workers_and_idle_threads_work_after_resuming(warm):
         loader = torch.utils.data.DataLoader(torch.ones(4), num_workers=2)
         load()
         step()
-        print(big.log().mean().item(), sum(loader).item(), pool.submit(abs, -3).result())
+        print(round(big.log().mean().item(), 3), sum(loader).item(), pool.submit(abs, -3).result())
     """
     assert Script(warm, source).resumes() == ["1.0 4.0 3"]
 

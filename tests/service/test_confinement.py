@@ -54,7 +54,7 @@ def test_a_job_reaches_no_secret_server_or_folder_outside(cluster, postgres, gat
             "the server": connect(listener.getsockname()[1]),
             "the API": connect(cluster.http.base_url.port),
             "the database": connect(re.search(r":(\d+)/", postgres.url)[1]),
-            **{str(target): f"touch {target}" for target in targets},
+            **{str(target): f"echo > {target}" for target in targets},
         }
         job = cluster.submit({"train.py": SNOOP, "wishes.py": f"COMMANDS = {commands!r}"})
         traceback = cluster.result(job)["report"]["run"]["traceback"]

@@ -137,6 +137,10 @@ class Trials:
         outcome = replace(outcome, trace=None, reason=reason, notes=notes)
         result = Result(outcome, seen, self._seconds(watch), watch.expected, is_first)
         self._runner.results.setdefault(key, []).append(result)
+        if watch.statements and seen.clean and not seen.not_run:
+            # A verified patch is the reference for any other that should train like it.
+            as_reference = self._key(project, replace(watch, statements=(), traced=False))
+            self._runner.results.setdefault(as_reference, []).append(result)
         return self._as_run(result, project, watch)
 
     def start_first(self, project: Project) -> None:

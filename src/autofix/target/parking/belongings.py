@@ -173,7 +173,8 @@ class Belongings:
         for file in self._nameless_files():
             inode = real.fstat(file.fd).st_ino
             if inode not in copies:
-                copies[inode] = os.memfd_create("autofix")
+                # Conda's Python has no `os.memfd_create`.
+                copies[inode] = linux.call("memfd_create", "autofix", 0)
                 with (
                     open(f"/proc/self/fd/{file.fd}", "rb", opener=real.open) as old,
                     open(copies[inode], "wb", closefd=False) as new,

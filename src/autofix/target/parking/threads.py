@@ -25,6 +25,8 @@ class Threads:
         self._idle = [t for t in threading.enumerate() if t is not threading.current_thread()]
         #: Each condition's list of waiting threads, on which a lost one would swallow a wake-up.
         self._waiting: list[Any] = []
+        #: The queues by which pools' workers are told to end. Python 3.13 forgets them in a fork.
+        self._queues = dict(vars(pools)["_threads_queues"])
         for thread in self._idle:
             frame = frames.get(thread.ident or 0)
             if frame is None or not _is_idle(frame):
@@ -35,6 +37,7 @@ class Threads:
     def restart(self) -> None:
         for waiters in self._waiting:
             waiters.clear()
+        vars(pools)["_threads_queues"].update(self._queues)
         for lost in self._idle:
             new = threading.Thread(target=lost.run, name=lost.name, daemon=lost.daemon)
             vars(lost).update(join=new.join, is_alive=new.is_alive)
