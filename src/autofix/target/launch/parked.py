@@ -165,6 +165,8 @@ class Parked:
         # For the warden, which is the first run's.
         self._root.write("keeper", os.getpid(), {**spec, "files": {}, "watch": {}})
         if not keeper.fork_worker():
+            # To see what the worker waits for, it needs all that the worker is permitted.
+            linux.use_capabilities(True)
             keeper.keep()
 
     def _resume(self, spec: dict[str, Any], plan: Plan) -> None:

@@ -50,3 +50,17 @@ def adopt_orphans() -> None:
     """Keep daemons among this process's descendants, where they can be found and killed."""
     if sys.platform == "linux":
         call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def use_capabilities(wanted: bool) -> bool:
+    """Returns whether they were in use. A new user namespace grants them all, and the script would
+    then ignore file modes. They stay permitted, for further mounts, until a program is executed.
+    """
+    version_3 = 0x20080522
+    header, sets = (ctypes.c_uint32 * 2)(version_3, 0), (ctypes.c_uint32 * 6)()
+    call("capget", header, sets)
+    was_using = bool(sets[0])
+    for effective in (0, 3):  # Each half has the effective, permitted and inheritable set.
+        sets[effective] = sets[effective + 1] if wanted else 0
+    call("capset", header, sets)
+    return was_using

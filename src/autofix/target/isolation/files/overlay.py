@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import errno
 import functools
 import itertools
@@ -13,7 +12,7 @@ import shutil
 import stat
 from typing import Any, NamedTuple
 
-from ...system.linux import call
+from ...system.linux import call, use_capabilities
 from ...system.scratch import Scratch
 from . import snapshots
 from .caches import is_within
@@ -47,7 +46,7 @@ def enter(scratch: Scratch, places: list[str], snapshot: str | None = None) -> N
             setattr(os, name, _moving_folders(getattr(os, name)))
     else:
         real_root, privileged, old_view = _ways_out[0]
-        _use_capabilities(True)
+        use_capabilities(True)
         os.fchdir(real_root)
         os.chroot(".")
         call("unshare", _NEW_MOUNTS | _NEW_IPC)
@@ -61,7 +60,7 @@ def enter(scratch: Scratch, places: list[str], snapshot: str | None = None) -> N
     os.chroot(view.root)
     os.chdir(places[0] if snapshot is None else "/")
     if not privileged:
-        _use_capabilities(False)
+        use_capabilities(False)
 
 
 def rehearse(scratch: Scratch, places: list[str]) -> int:
@@ -85,9 +84,9 @@ def cover(path: str, content: bytes, scratch: Scratch) -> None:
     source = scratch.path("source", os.urandom(6).hex())
     with open(source, "wb") as file:
         file.write(content)
-    was_using = _use_capabilities(True)
+    was_using = use_capabilities(True)
     _mount(source, path, _BIND)
-    _use_capabilities(was_using)
+    use_capabilities(was_using)
 
 
 def written_at(path: str, scratch: Scratch, worker: int) -> list[str]:
@@ -124,20 +123,6 @@ def _unshare() -> bool:
         privileged = False
     _mount("none", "/", _RECURSIVE | _PRIVATE)
     return privileged
-
-
-def _use_capabilities(wanted: bool) -> bool:
-    """Returns whether they were in use. A new user namespace grants them all, and the script would
-    then ignore file modes. They stay permitted, for further mounts, until a program is executed.
-    """
-    version_3 = 0x20080522
-    header, sets = (ctypes.c_uint32 * 2)(version_3, 0), (ctypes.c_uint32 * 6)()
-    call("capget", header, sets)
-    was_using = bool(sets[0])
-    for effective in (0, 3):  # Each half has the effective, permitted and inheritable set.
-        sets[effective] = sets[effective + 1] if wanted else 0
-    call("capset", header, sets)
-    return was_using
 
 
 def _mount(source: str, target: str, flags: int, kind: str = "", options: str = "") -> None:
