@@ -234,6 +234,21 @@ def test_where_a_fork_would_not_be_faithful_trials_start_cold(warm, set_up, haza
     assert not script.edited().resumed_at
 
 
+def test_parking_keeps_no_variable_alive_after_its_call(warm):
+    source = """
+        import gc, weakref
+        gc.disable()
+        def update():
+            load()
+            hidden = weight.exp()
+            step()
+            return weakref.ref(hidden)
+        print(update()())
+    """
+    script = Script(warm, source)
+    assert finished(script.first) == script.resumes() == ["None"]
+
+
 def test_a_pool_that_has_ended_leaves_nothing_in_the_way(warm):
     source = """
         import multiprocessing

@@ -22,6 +22,7 @@ class Threads:
 
     def __init__(self) -> None:
         frames = sys._current_frames()
+        del frames[threading.get_ident()]  # A cycle, which would keep every caller's variables.
         self._idle = [t for t in threading.enumerate() if t is not threading.current_thread()]
         #: Each condition's list of waiting threads, on which a lost one would swallow a wake-up.
         self._waiting: list[Any] = []
