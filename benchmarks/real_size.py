@@ -1,6 +1,7 @@
 """Time fixtures/real-size through the command, the MCP server and a notebook's kernel."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -65,7 +66,10 @@ async def by_mcp(entry: Path) -> tuple[float, float]:
     async def timed(tool: str, **arguments: Any) -> tuple[float, dict[str, Any]]:
         began, answer = time.perf_counter(), {"status": "running"}
         while answer["status"] == "running":
-            answer = (await client.call_tool(tool, arguments)).structured_content
+            result = await client.call_tool(tool, arguments)
+            if result.is_error:
+                raise SystemExit(f"{tool} on {entry.parent.name}: {result.content}")
+            answer = result.structured_content
         return time.perf_counter() - began, answer
 
     with copy_of(entry.parent) as folder:
@@ -82,10 +86,9 @@ async def by_mcp(entry: Path) -> tuple[float, float]:
 
 def respelled(diff: str) -> str:
     """With a comment on each new line, so that no run of the very same source can be reused."""
-    lines = diff.splitlines()
-    is_new = [line.startswith("+") and not line.startswith("+++") for line in lines]
-    pairs = zip(lines, is_new, strict=True)
-    return "".join(f"{line}  # mended\n" if new else f"{line}\n" for line, new in pairs)
+    # A line of a notebook is a JSON string.
+    end_of_code = r'(?=\\n",?$|",?$)' if ".ipynb" in diff.partition("\n")[0] else "$"
+    return re.sub(rf"(?m)^\+(?!\+\+).*?{end_of_code}", r"\g<0>  # mended", diff)
 
 
 def by_kernel(entry: Path) -> tuple[float, float]:
