@@ -8,7 +8,8 @@ from autofix_service.settings import describe_size
 
 #: The folders that a job can write to. Each has a size of its own.
 WRITABLE = ("/job", "/tmp", "/dev/shm")
-_LOOK_SECONDS = 0.02
+#: A failed run may be gone again within 20 ms.
+_LOOK_SECONDS = 0.003
 
 
 class DiskWatch:
