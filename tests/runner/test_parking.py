@@ -249,6 +249,17 @@ def test_parking_keeps_no_variable_alive_after_its_call(warm):
     assert finished(script.first) == script.resumes() == ["None"]
 
 
+def test_nothing_is_parked_inside_a_backward_pass(warm):
+    source = """
+        def hook(gradient):
+            load()
+            torch.nn.Identity().train()
+        weight.register_hook(hook)
+        step()
+    """
+    assert not Script(warm, source).edited().resumed_at
+
+
 def test_a_pool_that_has_ended_leaves_nothing_in_the_way(warm):
     source = """
         import multiprocessing

@@ -124,7 +124,7 @@ class Watcher:
     @property
     def is_busy(self) -> bool:
         """Whether this thread is inside a backward pass or a step."""
-        return bool(self.stepping or getattr(self._thread, "depth", 0))
+        return bool(self.stepping) or getattr(self._thread, "within", None) is not None
 
     @property
     def traces(self) -> bool:
