@@ -394,3 +394,31 @@ def test_parked_copies_are_few_and_end_with_their_runner(tmp_path, monkeypatch):
         assert len(folders) == 5 and all(map(os.path.isdir, folders))
     assert eventually(lambda: not processes_in(tmp_path))
     assert not any(map(os.path.exists, folders))
+
+
+LATE_BRANCH = """
+scale = 1
+class Model:
+    def forward(self, number):
+        if number == 1:
+            print("early", scale)
+        elif number == 5:
+            print("late")
+        return number
+"""
+
+
+def test_an_edit_in_a_branch_that_was_never_taken_resumes_after_its_function_has_run(warm):
+    source = """
+    from model import Model
+    print([Model().forward(number) for number in range(3)])
+    load()
+    print(Model().forward(5))
+    step()
+    """
+    script = Script(warm, source, model=LATE_BRANCH)
+    assert script.resumes('print("late")', "number += 1")[-1] == "6"
+    assert not script.edited('print("early", scale)', "number += 1").resumed_at
+    # These change what the calls before did.
+    assert not script.edited('print("late")', "scale = 2").resumed_at
+    assert not script.edited('print("late")', "yield").resumed_at

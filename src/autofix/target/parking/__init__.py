@@ -3,7 +3,7 @@
 | Module | Job |
 |---|---|
 | `points`, `trainers` | Compile the functions that may train so that they can be left half way |
-| `units`, `history` | Know which code has been compiled, and which of it has run |
+| `units`, `history`, `branches` | Know which code has been compiled, and which of it has run |
 | `comparing`, `editing`, `activations` | Put edited source in the place of code that is running |
 | `belongings`, `threads` | Give a fork its own files and memory, and its threads back |
 """

@@ -96,6 +96,10 @@ class Activations:
         self.running.add(activation)
         return activation
 
+    def takes(self, unit: int, branch: Point) -> None:
+        if unit < len(self.units):
+            self.units[unit].passed.add(branch)
+
     def of_module(self, unit: int) -> Activation:
         if unit not in self._of_modules:
             self._of_modules[unit] = Activation(self, unit, None)

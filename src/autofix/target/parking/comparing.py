@@ -42,7 +42,7 @@ class Comparison:
         """`running`: the functions that have a frame. `history` misses what TorchScript runs."""
         self.unit, self.new = unit, new
         self._running, self._trusts_history = running, trusts_history
-        self._have_run = unit.have_run()
+        self.have_run = unit.have_run()
         self.moves = Moves()
         #: The lines of the edited unit that may have run.
         self.lines_run: set[int] = set()
@@ -100,6 +100,8 @@ class Comparison:
             edited = getattr(new, field)
             if field == "body" and isinstance(old, _Function):
                 self._function_body(old, new, scope)
+            elif field in ("body", "orelse") and self._was_never_taken(value, scope):
+                continue
             elif field in ("body", "orelse") and is_pointed and self._has_points(value):
                 self._block(value, edited, scope)
             elif is_pointed and not isinstance(old, (*_Function, ast.ClassDef)):
@@ -114,8 +116,14 @@ class Comparison:
             self._same(old.body, new.body, outer._replace(is_frozen=True))
         if self._has_points(old.body):
             self._block(old.body, new.body, Scope(new, outer.owner))
-        elif is_running or key_of(old) in self._have_run:
+        elif is_running or key_of(old) in self.have_run:
             self._same(old.body, new.body, Scope(None, outer.owner, is_frozen=is_running))
+
+    def _was_never_taken(self, block: Any, scope: Scope) -> bool:
+        if scope.is_frozen or not (isinstance(block, list) and block):
+            return False
+        start = point_at(block, 0)
+        return start in self.unit.branches and start not in self.unit.passed
 
     def _has_points(self, block: Any) -> bool:
         is_block = isinstance(block, list) and bool(block) and isinstance(block[0], ast.stmt)

@@ -6,6 +6,7 @@ import __future__
 import ast
 import copy
 import dis
+import inspect
 import traceback
 from types import CellType, CodeType, FunctionType
 from typing import Any
@@ -35,6 +36,8 @@ class Edit:
             new = self._counterpart(function.__code__, self._plain)
             if new is not None and new.co_freevars != function.__code__.co_freevars:
                 raise CannotResume(f"`{new.co_name}` would need other variables than it was given")
+            if new is not None and key_of(function.__code__) in comparison.have_run:
+                _require_same_meaning(function.__code__, new)
         for activation in activations:
             if activation.cells is not None:
                 self._require_same_scopes(activation.code, activation.cells)
@@ -58,14 +61,11 @@ class Edit:
         return codes.get(self.comparison.functions.get(key_of(old), ("", 0)))
 
     def _require_same_scopes(self, old: CodeType, cells: dict[str, CellType]) -> None:
-        """An assignment that is added late in a function makes its name local from the start."""
         new = self._counterpart(old, self._plain)
         if new is None:
             raise CannotResume(f"`{old.co_name}` is running, and was not found in the edited file")
-        was = code_map.original(old)
-        became_local = (_variables(new) - _variables(was)) & _globals_used(was)
-        became_global = (_variables(was) - _variables(new)) & _globals_used(new)
-        if names := became_local | became_global | (set(new.co_freevars) - cells.keys()):
+        _require_same_meaning(old, new)
+        if names := set(new.co_freevars) - cells.keys():
             raise CannotResume(f"the edit changes the scope of `{min(names)}`")
 
     def _find_namespace(self) -> dict[str, Any]:
@@ -130,6 +130,17 @@ class Edit:
         flags = self._flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         code: CodeType = compiling.plain(tree, self._old.co_filename, "exec", flags, True)
         return code
+
+
+def _require_same_meaning(old: CodeType, new: CodeType) -> None:
+    """An assignment or a `yield` that is added late in a function changes it from the start."""
+    was = code_map.original(old)
+    became_local = (_variables(new) - _variables(was)) & _globals_used(was)
+    became_global = (_variables(was) - _variables(new)) & _globals_used(new)
+    if names := became_local | became_global:
+        raise CannotResume(f"the edit changes the scope of `{min(names)}`")
+    if (was.co_flags ^ new.co_flags) & inspect.CO_GENERATOR:
+        raise CannotResume(f"the edit changes whether `{was.co_name}` is a generator")
 
 
 def _once(body: list[ast.stmt], run: str) -> list[ast.stmt]:

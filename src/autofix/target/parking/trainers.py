@@ -27,6 +27,11 @@ def leads_to_training(node: ast.AST, trainers: frozenset[str]) -> bool:
     return _trains(_called_in(node), trainers)
 
 
+def called_in_training(tree: ast.Module, trainers: frozenset[str]) -> set[str]:
+    loops = (node for node in ast.walk(tree) if isinstance(node, (ast.For, ast.While)))
+    return set().union(*(calls for calls in map(_called_in, loops) if _trains(calls, trainers)))
+
+
 def _called_in(node: ast.AST) -> set[str]:
     """A method is listed both by its name and with a dot before it."""
     called = set()

@@ -12,11 +12,13 @@ from typing import Any
 
 from ..system import code_map, compiling
 from ..system.origins import is_project_file
-from . import history, points, trainers
+from . import branches, history, points, trainers
 from .points import Point
 
 #: A function's name and first line, which its code and its syntax tree have in common.
 Key = tuple[str, int]
+#: To mark a module's branches it must be compiled again. That is done for this much source.
+_MOST_BYTES_TO_MARK = 100_000
 
 
 def key_of(function: CodeType | ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> Key:
@@ -53,7 +55,9 @@ class Unit:
         """`source` is its text, or its pickled tree."""
         self._source, self.code, self.points = source, code, own_points
         self.name = real_name(code.co_filename)
-        #: The points that any call has gone past.
+        #: The branches that say when they are taken, in functions that have no points.
+        self.branches: set[Point] = set()
+        #: The points that any call has gone past, and the branches that it has taken.
         self.passed: set[Point] = set()
         self._tests = [(key_of(inner), history.follow(inner)) for inner in codes_in(code)]
 
@@ -80,6 +84,8 @@ class Units:
         self._command = command
         self._main_files = {real_name(command["target"])}
         self._trainers: frozenset[str] = frozenset()
+        self._models: set[str] = set()
+        self._bytes_marked = 0
         compiling.intercept(self._wants, self._compile)
         get_code = SourceFileLoader.get_code
 
@@ -98,7 +104,10 @@ class Units:
         if name in (self._command["target"], f"{self._command['target']}.__main__"):
             self._main_files.add(real_name(loader.path))
         source = loader.get_data(loader.path)
-        if self._is_main(loader.path) or trainers.may_train(source):
+        if b"def forward(" in source and self._bytes_marked + len(source) < _MOST_BYTES_TO_MARK:
+            self._bytes_marked += len(source)
+            self._models.add(loader.path)
+        if self._is_changed(loader.path, source):
             return compile(source, loader.path, "exec", dont_inherit=True)
         code = get_code(loader, name)
         if not self.all or self.all[-1].code is not code:
@@ -108,18 +117,26 @@ class Units:
     def _compile(self, source: Any, filename: str, finish: Callable[[Any], CodeType]) -> CodeType:
         is_tree = isinstance(source, ast.AST)
         kept = _Pickled(pickle.dumps(source)) if is_tree else source
-        code, own_points = finish(source), set[Point]()
-        is_main = self._is_main(filename)
-        if is_main or (isinstance(source, bytes) and trainers.may_train(source)):
+        code, own_points, marked = finish(source), set[Point](), set[Point]()
+        if self._is_changed(filename, source):
             tree = pickle.loads(kept) if is_tree else ast.parse(source)
+            number, is_main = len(self.all), self._is_main(filename)
             self._trainers = trainers.names(tree, filename, self._trainers)
-            own_points = points.add_points(tree, len(self.all), self._trainers, is_main)
+            marked = branches.mark_branches(tree, number, self._trainers)
+            own_points = points.add_points(tree, number, self._trainers, is_main)
             plain, code = by_key(code), finish(tree)
             for key, pointed in by_key(code).items():
                 if points.RUN in pointed.co_varnames:
                     code_map.note_original(pointed, plain[key])
         self.all.append(Unit(kept, code, own_points))
+        self.all[-1].branches = marked
         return code
+
+    def _is_changed(self, filename: str, source: Any) -> bool:
+        """Whether it may get points, or marks on its branches."""
+        if self._is_main(filename) or filename in self._models:
+            return True
+        return isinstance(source, bytes) and trainers.may_train(source)
 
     def _is_main(self, filename: str) -> bool:
         name = real_name(filename)
