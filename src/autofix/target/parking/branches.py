@@ -29,7 +29,9 @@ def mark_branches(tree: ast.Module, unit: int, trainers: frozenset[str]) -> set[
 def _step_functions(tree: ast.Module, trainers: frozenset[str]) -> Iterator[ast.FunctionDef]:
     """Methods, and what a training loop calls. A decorator, such as numba's, may read bytecode."""
     called = called_in_training(tree, trainers)
-    for parent in [tree, *(node for node in tree.body if isinstance(node, ast.ClassDef))]:
+    classes = [node for node in tree.body if isinstance(node, ast.ClassDef)]
+    parents: list[ast.Module | ast.ClassDef] = [tree, *classes]
+    for parent in parents:
         for node in parent.body:
             if not isinstance(node, ast.FunctionDef) or node.decorator_list:
                 continue
