@@ -1,7 +1,7 @@
 """Score autofix on folders of cases, and give each kind of evidence its record.
 
 The verdicts are those of judge/score.py. Unlike it, this keeps one interpreter warm, and looks
-inside each decision: a piece of evidence was right if the patch for the reading that it favours
+inside each decision: a piece of evidence was right if the patch for the behaviour that it favours
 trains like one of the case's right patches.
 """
 
@@ -22,9 +22,7 @@ sys.path.insert(0, str(Path(__file__).parent / "judge"))
 import score
 
 from autofix.options import Options
-from autofix.outcomes.mending import mend, ways_to_mend
-from autofix.search import Search
-from autofix.source.code import Code
+from autofix.outcomes.mending import mend
 from autofix.source.project import Project
 from autofix.trials import Runner
 from autofix.trials.runs import Trials
@@ -60,20 +58,16 @@ def runner_for(case, scratch):
     return folder, _warm[key].for_command(case.run)
 
 
-def evidence_in(case, project, trials, options):
-    """(kind, weight, whether it was right) for each piece whose reading has a verified patch."""
-    search, first = Search(trials, options, Code(project)), trials.first(project)
-    problem = search.diagnoser.problem(first)
-    if problem is None or not case.patches("right"):
-        return []
+def evidence_in(case, mending):
+    """(kind, weight, whether it was right) for each piece whose behaviour is among the choices."""
     found = {}
-    for solution in ways_to_mend(search, first, problem, options):
+    for solution in getattr(mending, "solutions", ()) if case.patches("right") else ():
         diff = solution.run.project.diff()
         for fix in solution.fixes:
-            for each in fix.problem.decision.evidence:
-                if each.favours in (fix.remedy.reading, *solution.also_follows):
+            for piece in fix.problem.symptom.evidence:
+                if piece.favours in mending.search.way_of(fix).effects:
                     right = score.judge_choices(case, [diff])[0] == "asked"
-                    found[each.kind] = found.get(each.kind, False) or right
+                    found[piece.kind] = found.get(piece.kind, False) or right
     return [(kind.name, kind.weight.name.lower(), right) for kind, right in found.items()]
 
 
@@ -84,8 +78,9 @@ def attempt(job):
     project, trials = Project(folder), Trials(runner, options, lambda _: None)
     before = score.snapshot(folder)
     try:
-        report, patched = mend(case.run, project, trials, options).take(None)
-        evidence = evidence_in(case, project, trials, options)
+        mending = mend(case.run, project, trials, options)
+        report, patched = mending.take(None)
+        evidence = evidence_in(case, mending)
     except Exception as error:
         return "BROKE", repr(error)[:200], None, []
     if patched is not None:

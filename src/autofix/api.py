@@ -14,10 +14,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from autofix.edits.proposer import Proposer
 from autofix.errors import Cancelled, UsageError
 from autofix.model.secrets import mask_secrets
 from autofix.options import LONGEST_TIMEOUT, Options
+from autofix.proposer.asking import Proposer
 from autofix.report import wording
 from autofix.target.launch.limits import SECONDS_TO_TRAIN
 from autofix.trials import Runner

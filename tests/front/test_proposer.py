@@ -12,7 +12,7 @@ from front.helpers import DIFF, put
 from runner.helpers import eventually, snapshot
 
 from autofix import Cancelled
-from autofix.edits.proposer import Proposer
+from autofix.proposer.asking import Proposer
 
 
 @pytest.fixture

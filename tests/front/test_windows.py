@@ -10,7 +10,7 @@ import pytest
 from front.helpers import BIN, put
 
 from autofix import Report, parse_config
-from autofix.edits.proposer import Proposer
+from autofix.proposer.asking import Proposer
 from autofix.ipython import magic
 from autofix.target.isolation.files import shell
 from autofix.target.launch import notebook

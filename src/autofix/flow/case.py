@@ -13,7 +13,6 @@ from autofix.model.reference import TOLERANT, Reference
 from autofix.model.trace import Fault, Pass, Trace
 from autofix.source import names
 from autofix.source.code import Code
-from autofix.source.edit import Edit
 
 _N = TypeVar("_N", bound=cst.CSTNode)
 
@@ -60,6 +59,3 @@ class Case:
     def calls(self, wanted: Collection[str]) -> list[cst.Call]:
         """Every call, in those files, of a function or method with one of these names."""
         return [each for each in self.find(cst.Call, *wanted) if names.callee(each) in wanted]
-
-    def edit(self, title: str = "") -> Edit:
-        return Edit(self.code, title)

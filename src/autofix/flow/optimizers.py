@@ -5,6 +5,8 @@ import math
 import libcst as cst
 
 from autofix.flow.case import Case
+from autofix.flow.graph import parameters, sources
+from autofix.model.reference import TOLERANT
 from autofix.model.trace import Stack, Trace
 from autofix.source import names
 from autofix.source.code import Code, Statement
@@ -31,10 +33,13 @@ def fed_by(trace: Trace, index: int) -> set[int]:
 
 
 def backward_call(code: Code, stack: Stack) -> cst.Call | None:
-    for node in code.along(stack)[:1]:
-        for call in names.calls_at(code, node, "backward", "manual_backward", "grad"):
-            return call
-    return None
+    """The call of torch's, or of a library that hands its arguments on."""
+    node = code.innermost(stack)
+    if node is None or isinstance(node, cst.Call):
+        return node
+    whole = names.value_of(node)
+    named = names.calls_at(code, node, "backward", "grad")
+    return next(iter(named), whole if isinstance(whole, cst.Call) else None)
 
 
 def with_clearing(code: Code, statement: Statement) -> Statement:
@@ -44,3 +49,13 @@ def with_clearing(code: Code, statement: Statement) -> Statement:
     while index and names.callee(names.value_of(siblings[index - 1])) == "zero_grad":
         index -= 1
     return siblings[index]
+
+
+def idle_part(case: Case) -> set[int]:
+    """The optimizers that use the failing pass, if no spoilt node leads to their weights."""
+    broken = [node for node in case.fault.nodes if node.state]
+    behind = case.trace.optimizers(parameters(sources(broken)))
+    if not behind or len(case.trace.optimizers(case.trace.parameters)) < 2:
+        return set()
+    users = fed_by(case.survey(TOLERANT), case.fault.passes)
+    return set() if behind & users else users

@@ -132,11 +132,28 @@ class Reuse:
         return bool(own) and not again and own.isdisjoint(parameters(self.fresh))
 
     @cached_property
+    def is_repeated(self) -> bool:
+        """Whether the failing pass starts from a loss that another line has backpropagated."""
+        attempt = self.fault.attempt
+        if attempt is None or attempt.call != "backward" or self.previous or not self.fault.nodes:
+            return False
+        return self.repeated_loss.was_loss
+
+    @property
+    def repeated_loss(self) -> Node:
+        """The failing loss, without the scaling that a framework gives to what it is handed."""
+        node = self.fault.nodes[0]
+        while not node.was_loss and node.kind in ("Div", "Mul", "Clone") and len(node.inputs) == 1:
+            node = node.inputs[0]
+        return node
+
+    @cached_property
     def spent_terms(self) -> list[Node]:
         """Old values that were added to an earlier loss, and are added to this one."""
         if self.restart is None:
             found = (n for n in self.fault.nodes if n in self.tainted and n.term and n.was_loss)
-            return [n for n in found if n.users and not any(user.was_loss for user in n.users)]
+            lasts = (n for n in found if n.users and not any(user.was_loss for user in n.users))
+            return [] if self.is_repeated else list(lasts)
         terms = (each for each in self.frontier if each.term and each.was_term and each.users)
         return list(filter(self.is_renewed, terms))
 

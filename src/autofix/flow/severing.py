@@ -4,6 +4,7 @@ import re
 
 import libcst as cst
 
+from autofix.flow import variables
 from autofix.flow.case import Case
 from autofix.model.trace import Cut, Stack
 from autofix.source import names
@@ -18,7 +19,7 @@ def chains(case: Case, origins: list[int], sink: Stack) -> list[Chain]:
     pending: list[tuple[int, tuple[Cut, ...], bool]] = [(each, (), False) for each in origins]
     while pending and len(found) < 64:
         number, path, target = pending.pop()
-        cut = case.trace.cuts[max(number, ~number)]
+        cut = case.trace.cut(number)
         if cut in path or len(path) > 8:
             continue
         is_rebuilt = path and path[-1].kind == "rebuilt"
@@ -91,8 +92,16 @@ def replaces_itself(case: Case, statement: Statement) -> bool:
     if not isinstance(statement, cst.Assign) or len(names.targets(statement)) != 1:
         return False
     path, text = case.code.text(names.targets(statement)[0]), case.code.text(statement.value)
-    is_update = case.fault.kind == "rebound" or re.search(r"\.grad\b|clamp|clip|norm", text)
-    return path in text and bool(is_update)
+    return path in text and (case.fault.kind == "rebound" or _has_been_trained(case, statement))
+
+
+def _has_been_trained(case: Case, statement: Statement) -> bool:
+    """Whether it runs after a backward pass, and outside the forward pass of the next."""
+    code, loop = case.code, variables.training_loop(case)
+    backward = code.statement_at(case.fault.stack, code.scope(statement))
+    if backward is None or loop is None or not code.contains(loop, statement):
+        return "grad" in {node.attr.value for node in code.find(statement, cst.Attribute)}
+    return code.start(statement) > code.start(backward)
 
 
 def earlier_updates(case: Case) -> list[Stack]:

@@ -83,17 +83,34 @@ class State:
         records = any(h.container in ("list", "deque") and not h.form for h in self.carriers)
         return records or (all(node.kind in _WRITES for node in self.old) and not self.is_unrolled)
 
+    @property
+    def is_written_in(self) -> bool:
+        """Whether it is a buffer whose items are set one by one, with no layer between them."""
+        if not all(node.kind in _WRITES for node in self.old):
+            return False
+        later = uses(self.old)
+        between = later & sources(node for node in later if node.kind in _WRITES)
+        return all(node.kind in _BLENDS | _WRITES | {"Slice"} for node in between)
+
     @cached_property
-    def is_device(self) -> bool:
-        """Whether it is a simulator's complex state vector."""
-        return any(each.complex and each.resets for each in self.holders)
+    def is_replayed(self) -> bool:
+        """Whether the loss takes stored outputs as they are, and never a fresh one beside them.
+
+        A replay buffer of log-probabilities is so. A bank of keys is compared with a fresh query.
+        """
+        if not any(node.kind in _WRITES | {"Cat"} for node in self.old):
+            return False
+        own, old = parameters(sources(self.old)), uses(self.old)
+        rerun = uses(node for node in self.reuse.fresh if node.parameter in own) - old
+        meetings = (node for node in old if not rerun.isdisjoint(node.inputs))
+        return bool(own) and all(node.kind in _WRITES | {"Cat", "Stack"} for node in meetings)
 
     @cached_property
     def is_recurrent(self) -> bool:
         """Whether the new value is computed from the old one."""
         makers = {each.stack for node in self.old for each in (node, *node.inputs)} - {()}
         renewed = (n for n in uses(self.old) if n.time >= self.reuse.boundary)
-        return self.is_device or any(node.stack in makers for node in renewed)
+        return any(node.stack in makers for node in renewed)
 
     @cached_property
     def is_kernel(self) -> bool:
@@ -158,10 +175,10 @@ class State:
     @property
     def is_cut_in_part(self) -> bool:
         """Whether the recurrence also reads a value that was detached from the last step."""
-        cuts, passes = self.case.trace.cuts, sum(e.call == "backward" for e in self.reuse.passes)
+        trace, passes = self.case.trace, sum(e.call == "backward" for e in self.reuse.passes)
         lines = {node.stack[-1:] for node in sources(self.old)}
         fresh = (n for n in self.case.fault.nodes if n.time >= self.reuse.boundary)
-        read = (cuts[max(e, ~e)] for n in fresh if n.stack[-1:] in lines for e in n.origins)
+        read = (trace.cut(e) for n in fresh if n.stack[-1:] in lines for e in n.origins)
         return any(each.kind == "detach" and (each.spent or each.passes < passes) for each in read)
 
     @property
@@ -196,6 +213,8 @@ class State:
         code, running = self.code, self.code.along(self.case.fault.stack)
         functions = [code.scope(each) for each in running]
         helpers = {getattr(code.scope(e), "name", cst.Name("_")).value for e in self.restarts}
+        if any(m.is_hook and m.starts for holder in self.holders for m in holder.methods):
+            return True
         for node in (*self.restarts, *self.case.calls(helpers - {"__init__", "forward"})):
             scope = code.scope(node)
             if scope in functions:
@@ -204,8 +223,6 @@ class State:
                     return True
                 if any(code.loops(each) for each in running[depth + 1 :]):
                     return True
-            elif isinstance(scope, cst.FunctionDef) and scope.name.value.startswith("on_"):
-                return True  # a hook, which a framework calls
         return False
 
     @property
@@ -219,6 +236,19 @@ class State:
             used = {names.callee(each) for each in looped if code.scope(each) in running}
             methods = set(map(names.callee, looped)) - used if used else set()
         return sorted(methods, key=lambda each: (len(each), each))
+
+    @property
+    def reset_for_each_batch(self) -> str:
+        """A method that a loop other than training's calls for each batch that it runs."""
+        code = self.code
+        running = code.along(self.case.fault.stack)
+        for call in variables.reset_calls(self.case, self.holders):
+            for loop in code.loops(call)[:1]:
+                is_innermost = code.find(loop, cst.For) + code.find(loop, cst.While) == [loop]
+                trains = any(code.contains(loop, node) for node in running)
+                if is_innermost and not trains and code.statement(call) in code.body(loop)[:-1]:
+                    return names.callee(call)
+        return ""
 
     @cached_property
     def outer_loop(self) -> Loop | None:

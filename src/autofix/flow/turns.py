@@ -2,12 +2,12 @@
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
 from autofix.model.protocol import Call, Insertion
-from autofix.model.reference import Place
+from autofix.model.reference import Place, Reference
 from autofix.model.trace import BY_HAND, Pass, Step, Trace
 
 Event = Pass | Step | Call
@@ -21,6 +21,27 @@ class Turn:
     began: int
     passes: list[Pass]
     step: Step
+
+
+@dataclass(frozen=True)
+class Order:
+    """Where some of the calls round a step are due, and which stand elsewhere."""
+
+    title: str
+    #: Completes "the original, ...", to name a run that keeps this order.
+    how: str
+    due: tuple[Place, ...] = ()
+    misplaced: Sequence[Event] = ()
+    #: The step that ends the optimizer's turn.
+    step: Event | None = None
+    #: When the author means it, if that is in doubt.
+    when: str = ""
+
+    @property
+    def reference(self) -> Reference:
+        # A clearing that is misplaced for one optimizer may be right for another, so it stays.
+        omitted = omitting(e for e in self.misplaced if kind(e) not in ("clear", "read", "write"))
+        return Reference(f"the original, {self.how}", insert=self.due, omit=omitted)
 
 
 class Turns:

@@ -93,18 +93,16 @@ def stores(
     """The statements that put a computed value into it; first those that made the held nodes."""
     code, name = case.code, names.last_name(path)
     every = changes(case, path, frame)
-    found = [each for each in every if not is_start(code, each, name) and not _is_setup(code, each)]
+    found = [
+        each
+        for each in every
+        if not is_start(code, each, name) and not is_constructor(code.scope(each))
+    ]
     looping = {code.scope(each) for each in found if code.loops(each)}
     running = [node for stack in made for node in code.along(stack)]
     direct, functions = set(map(code.statement, running)), set(map(code.scope, running))
     found = [e for e in found if code.loops(e) or e in direct or code.scope(e) not in looping]
     return sorted(found, key=lambda each: (each not in direct, code.scope(each) not in functions))
-
-
-def _is_setup(code: Code, statement: Node) -> bool:
-    scope = code.scope(statement)
-    name = scope.name.value if isinstance(scope, cst.FunctionDef) else ""
-    return name == "__init__" or "reset" in name
 
 
 def starts(case: Case, path: str, frame: Frame) -> list[cst.BaseSmallStatement]:
@@ -137,7 +135,7 @@ def reset_functions(case: Case, holders: Iterable[Holder]) -> set[str]:
     """The methods and functions that start one of these attributes afresh, and do little else."""
     code, found = case.code, set()
     for holder in {each.path: each for each in holders}.values():
-        found |= {method for _, method, _ in holder.resets}
+        found |= {method.name for method in holder.methods if method.starts}
         starts = first_values(case, holder) if is_attribute(holder.path) else []
         every = changes(case, holder.path, holder.frame) if is_attribute(holder.path) else []
         starts += [s for s in every if names.callee(names.value_of(s)) in ("zero_", "fill_")]

@@ -1,26 +1,68 @@
-"""From readings and evidence to a decision. No other code chooses between readings."""
+"""From surviving behaviours and evidence to a decision. No other code chooses between them."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from autofix.model.decision import Decision, Evidence, Fidelity, Reading, Standing, Weight
+from autofix.model.decision import Effect, Evidence, Level, Standing, Weight
 
 
-def decide(readings: Sequence[Reading], evidence: Sequence[Evidence]) -> Decision:
-    """The reading as written stands, unless something that was observed points away from it."""
-    evidence = [each for each in evidence if each.favours in readings]
-    decisive = {each.favours for each in evidence if each.kind.weight is Weight.DECIDES}
-    doubts = {each.favours for each in evidence if each.kind.weight is Weight.DOUBT}
-    written = {each for each in readings if each.fidelity is Fidelity.AS_WRITTEN}
-    standings = dict.fromkeys(readings, Standing.POSSIBLE)
-    if len(decisive) == 1:
-        if not decisive & written:
-            standings.update(dict.fromkeys(written, Standing.RULED_OUT))
-        standings.update(dict.fromkeys(decisive, Standing.SOUND))
-    elif (decisive | doubts) <= written:
-        standings.update(dict.fromkeys(written, Standing.SOUND))
+@dataclass(frozen=True, eq=False)
+class Contender:
+    """What was measured of one behaviour."""
 
-    def likelihood(reading: Reading) -> tuple[int, int]:
-        return standings[reading], sum(e.kind.weight for e in evidence if e.favours == reading)
+    #: The effects of all the edits that have it.
+    effects: frozenset[Effect]
+    level: Level
+    #: The statements that its best edit writes or moves.
+    size: int = 1
+    #: Whether it also does what no author is likely to mean, such as to starve a parameter.
+    is_suspect: bool = False
 
-    ranked = sorted(standings, key=likelihood, reverse=True)
-    return Decision({each: standings[each] for each in ranked}, tuple(evidence))
+
+def decide(
+    contenders: Sequence[Contender], evidence: Sequence[Evidence], concerns: Level
+) -> dict[Contender, Standing]:
+    """Likeliest first. With none sound, only the author can choose.
+
+    `concerns` is what any mend of the fault must change, so up to that level all depart alike.
+    """
+    decisive = favoured(evidence, Weight.DECIDES)
+    standings = dict.fromkeys(contenders, Standing.POSSIBLE)
+    if len(decisive) == 1 and _rules_out(evidence):
+        for contender in contenders:
+            if contender.level <= concerns and not decisive <= contender.effects:
+                standings[contender] = Standing.RULED_OUT
+
+    def departure(contender: Contender) -> tuple[bool, Level]:
+        return contender.is_suspect, max(contender.level, concerns)
+
+    eligible = sorted((c for c in contenders if decisive <= c.effects), key=departure)
+    if eligible and not eligible[0].is_suspect:
+        leader, *rivals = eligible
+        is_alone = all(departure(rival) > departure(leader) for rival in rivals)
+        if is_alone and (decisive or _needs_no_evidence(leader, rivals, evidence, concerns)):
+            standings[leader] = Standing.SOUND
+
+    def likelihood(contender: Contender) -> tuple[int, ...]:
+        support = sum(e.kind.weight for e in evidence if e.favours in contender.effects)
+        return -standings[contender], -support, *departure(contender)
+
+    return {contender: standings[contender] for contender in sorted(contenders, key=likelihood)}
+
+
+def favoured(evidence: Sequence[Evidence], weight: Weight) -> set[Effect | None]:
+    return {piece.favours for piece in evidence if piece.kind.weight is weight}
+
+
+def _rules_out(evidence: Sequence[Evidence]) -> bool:
+    return any(piece.kind.weight is Weight.DECIDES and piece.kind.rules_out for piece in evidence)
+
+
+def _needs_no_evidence(
+    leader: Contender, rivals: list[Contender], evidence: Sequence[Evidence], concerns: Level
+) -> bool:
+    if leader.level > concerns or not favoured(evidence, Weight.DOUBT) <= leader.effects:
+        return False
+    # Authors mend with small edits. Only the source's own behaviour outweighs that.
+    smaller = [rival for rival in rivals if rival.size < leader.size and not rival.is_suspect]
+    return leader.level is Level.NOTHING or not smaller

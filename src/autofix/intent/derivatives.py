@@ -1,29 +1,43 @@
 """Should the loss be differentiated through a derivative that `autograd.grad` took?"""
 
-from autofix.model.decision import Evidence, EvidenceKind, Fidelity, Reading, Weight
-from autofix.model.trace import Pass, Stack, Trace
-
-DIFFERENTIATE = Reading(
-    "give the derivatives a graph", "if the loss should train through them", Fidelity.DEPARTS
-)
-RETAIN = Reading("keep the graph, and the derivatives constant", "if they only steer the step")
+from autofix.flow import optimizers
+from autofix.flow.case import Case
+from autofix.model.decision import Effect, Evidence, EvidenceKind, Weight
+from autofix.model.trace import Pass, Trace
+from autofix.source import names
 
 IN_THE_LOSS = EvidenceKind("the derivative enters the loss as it is", Weight.DECIDES)
+AMONG_CONSTANTS = EvidenceKind("other derivatives enter the loss as constants", Weight.DOUBT)
 SETTING = EvidenceKind("a variable says whether the derivative gets a graph", Weight.DOUBT)
+HELD = EvidenceKind("a value that is detached may be meant as a constant", Weight.DOUBT)
 INTO_THE_MODEL = EvidenceKind("the derivative goes back into the model", Weight.DOUBT)
 
 
-def weigh(survey: Trace, first: Pass) -> tuple[tuple[Stack, ...], list[Evidence]]:
-    """The calls of `autograd.grad` whose results go into a loss, and what that suggests."""
+def in_the_loss(survey: Trace) -> list[Pass]:
+    """The calls of `autograd.grad` whose results go into a loss without a graph."""
     # A derivative that only weights a term, to balance it against another, is a constant.
-    used = {cut for each in survey.passes for cut in each.uses if cut not in each.factors}
+    used = {cut for made in survey.passes for cut in made.uses if cut not in made.factors}
     if survey.fault is not None:
         used |= set(survey.fault.origins)
-    sites = {c.stack for c in (survey.cuts[max(n, ~n)] for n in used) if c.kind == "grad"}
-    if first.stack not in sites:
-        return (), []
-    calls = tuple(dict.fromkeys(each.stack for each in survey.passes if each.stack in sites))
-    layered = {survey.cuts[max(n, ~n)].stack for each in survey.passes for n in each.into_layers}
+    sites = {cut.stack for cut in map(survey.cut, used) if cut.kind == "grad"}
+    return [made for made in survey.passes if made.stack in sites]
+
+
+def weigh(case: Case, survey: Trace, first: Pass) -> list[Evidence]:
+    calls = in_the_loss(survey)
+    if first.stack not in {made.stack for made in calls}:
+        ends_a_step = case.fault.attempt is not None and case.fault.attempt.call == "backward"
+        call = optimizers.backward_call(case.code, first.stack)
+        given = names.keyword(call, "create_graph") if call else None
+        if ends_a_step and given is not None and names.dotted(given.value) != "False":
+            why = "the call has a setting for it, which is off here"
+            return [Evidence(SETTING, Effect.CONNECT, why)]
+        return []
+    layered = {survey.cut(number).stack for made in survey.passes for number in made.into_layers}
     if first.stack in layered and not first.reaches:
-        return calls, [Evidence(INTO_THE_MODEL, DIFFERENTIATE, "the derivative reaches the loss")]
-    return calls, [Evidence(IN_THE_LOSS, DIFFERENTIATE, "the derivative is part of the loss")]
+        return [Evidence(INTO_THE_MODEL, Effect.CONNECT, "the derivative reaches the loss")]
+    # One that would fail in the same way is the same slip. One that does not may be a choice.
+    others = [made for made in calls if made.stack[-1:] != first.stack[-1:]]
+    failing = {made.stack for made in others if made.reused and not made.retains}
+    kind = IN_THE_LOSS if failing >= {made.stack for made in others} else AMONG_CONSTANTS
+    return [Evidence(kind, Effect.CONNECT, "the derivative is part of the loss")]

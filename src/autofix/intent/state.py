@@ -5,26 +5,7 @@ from collections.abc import Iterator
 from autofix.flow import data
 from autofix.flow.data import Order
 from autofix.flow.state import State
-from autofix.model.decision import Evidence, EvidenceKind, Fidelity, Reading, Weight
-
-CARRY = Reading("cut the graph once per step and keep the value", "if each step continues the last")
-RESET = Reading(
-    "start each step from a fresh state", "if the batches are unrelated", Fidelity.DEPARTS
-)
-RESET_PER_SEQUENCE = Reading(
-    "start each sequence from a fresh state", "if the sequences are unrelated", Fidelity.DEPARTS
-)
-CONSTANT = Reading(
-    "store the value without its graph", "if no gradient should go through it", Fidelity.DEPARTS
-)
-THIS_STEP = Reading(
-    "cut only the old value's graph",
-    "if gradients should go through what this step adds",
-    Fidelity.DEPARTS,
-)
-UNSTORED = Reading(
-    "leave the stored value as it was", "if each visit should start from it", Fidelity.DEPARTS
-)
+from autofix.model.decision import Effect, Evidence, EvidenceKind, Weight
 
 LATER_FRAMES = EvidenceKind("the batch starts where the last one ended", Weight.DECIDES)
 SIMULATED = EvidenceKind("the data are computed from the last step's", Weight.DECIDES)
@@ -33,8 +14,10 @@ HANDED_ON = EvidenceKind("a statement does nothing but hand the state on", Weigh
 PARTLY_CUT = EvidenceKind("the script detaches a like state at each step", Weight.DECIDES)
 SHUFFLED = EvidenceKind("the loader shuffles", Weight.DECIDES)
 PICKED = EvidenceKind("the data are picked out of order", Weight.DECIDES)
-AMPLITUDES = EvidenceKind("the state is a simulator's complex amplitudes", Weight.DECIDES)
-BLEND = EvidenceKind("the value is a running statistic or a bank", Weight.DECIDES)
+RESET_ELSEWHERE = EvidenceKind("another loop resets the state for each batch", Weight.DECIDES)
+BLEND = EvidenceKind("the value is a running statistic or a bank", Weight.DECIDES, False)
+IN_A_BUFFER = EvidenceKind("the value is written into a buffer", Weight.DOUBT)
+REPLAYED = EvidenceKind("stored values stand in for a run of the network", Weight.DOUBT)
 APART = EvidenceKind("the batch does not follow the last one", Weight.DOUBT)
 DRAWN = EvidenceKind("random numbers choose or make the data", Weight.DOUBT)
 UNCONNECTED = EvidenceKind("nothing connects a step's sequence to the last", Weight.DOUBT)
@@ -50,12 +33,17 @@ _PLACES = {
 
 
 def weigh(state: State) -> list[Evidence]:
+    if state.is_replayed:
+        why = "the stored values are the only way from their examples to the network"
+        return [Evidence(REPLAYED, Effect.RECOMPUTE, why)]
     if state.is_statistic or state.is_store:
-        return [Evidence(BLEND, CONSTANT, "the value only collects what the batches produce")]
+        return [Evidence(BLEND, Effect.CUT, "the value only collects what the batches produce")]
     if not state.is_recurrent:
         return []
     if state.wipes:
-        return [Evidence(WIPED, CARRY, "the script already resets the value in place")]
+        return [Evidence(WIPED, Effect.SAME, "the script already resets the value in place")]
+    if state.is_written_in:
+        return [Evidence(IN_A_BUFFER, Effect.CUT, "the value is only written into a buffer")]
     # That the chunks of one sequence follow on says nothing of the next sequence.
     return [*(list(_about_sequences(state)) or _for_carrying(state)), *_for_resetting(state)]
 
@@ -63,52 +51,59 @@ def weigh(state: State) -> list[Evidence]:
 def _for_carrying(state: State) -> Iterator[Evidence]:
     order, batch = data.order(state), data.loaded(state)
     if order is Order.LATER_FRAMES and not (batch and batch.shuffled):
-        yield Evidence(LATER_FRAMES, CARRY, "each batch starts where the last one ended")
+        yield Evidence(LATER_FRAMES, Effect.SAME, "each batch starts where the last one ended")
     elif state.case.fault.streams and order is not Order.PICKED:
-        yield Evidence(SIMULATED, CARRY, "each step's data are computed from the last step's")
+        yield Evidence(SIMULATED, Effect.SAME, "each step's data are computed from the last step's")
     if state.is_handed_on:
-        yield Evidence(HANDED_ON, CARRY, "a statement does nothing but hand it to the next step")
+        yield Evidence(
+            HANDED_ON, Effect.SAME, "a statement does nothing but hand it to the next step"
+        )
     if state.is_cut_in_part:
-        yield Evidence(PARTLY_CUT, CARRY, "the script detaches other state between the steps")
+        yield Evidence(PARTLY_CUT, Effect.SAME, "the script detaches other state between the steps")
 
 
 def _for_resetting(state: State) -> Iterator[Evidence]:
     case, order, batch = state.case, data.order(state), data.loaded(state)
-    if state.is_device:
-        yield Evidence(AMPLITUDES, RESET, "a simulated device is reset before every circuit")
     # What has no row for each example, such as a power iteration's vector, is not theirs.
     if batch and batch.shuffled and (state.is_unrolled or state.has_rows(batch.sizes)):
-        yield Evidence(SHUFFLED, RESET, "the loader shuffles")
+        yield Evidence(SHUFFLED, Effect.RESTART, "the loader shuffles")
     if order is Order.LATER_FRAMES or case.fault.streams:
         return
     if order is Order.PICKED and (state.is_unrolled or state.has_rows([])):
         is_plain = state.is_unrolled and not state.restarts_by_itself
         kind = PICKED if is_plain else APART
-        yield Evidence(kind, RESET, "each step picks its data out of order")
-    if methods := state.unused_resets:
-        yield Evidence(UNUSED_RESET, RESET, f"training never calls `{methods[0]}`")
+        yield Evidence(kind, Effect.RESTART, "each step picks its data out of order")
+    if not state.restarts_by_itself and (method := state.reset_for_each_batch):
+        why = f"another loop calls `{method}` for each batch, and training never does"
+        yield Evidence(RESET_ELSEWHERE, Effect.RESTART, why)
+    elif methods := state.unused_resets:
+        yield Evidence(UNUSED_RESET, Effect.RESTART, f"training never calls `{methods[0]}`")
     if state.is_revisited:
-        yield Evidence(REVISITED, UNSTORED, "it overwrites one of many examples, met again later")
+        yield Evidence(
+            REVISITED, Effect.DROP, "it overwrites one of many examples, met again later"
+        )
     if state.picks_between_steps and state.has_rows([]):
-        yield Evidence(DRAWN, RESET, "each step draws a random pick")
+        yield Evidence(DRAWN, Effect.RESTART, "each step draws a random pick")
     if not state.is_unrolled:
         return
     if batch and batch.rows > 1 and order is Order.UNKNOWN and state.has_rows([batch.rows]):
         order = Order.OTHER_ROWS
     if order in _PLACES:
-        yield Evidence(APART, RESET, _PLACES[order])
+        yield Evidence(APART, Effect.RESTART, _PLACES[order])
     elif order is Order.DRAWN or state.picks_between_steps or case.trace.shuffles:
-        yield Evidence(DRAWN, RESET, "random numbers choose or make each step's data")
+        yield Evidence(DRAWN, Effect.RESTART, "random numbers choose or make each step's data")
     elif order is Order.NONE and not state.restarts_by_itself:
-        yield Evidence(UNCONNECTED, RESET, "the recurrence reads no data that could continue")
+        yield Evidence(
+            UNCONNECTED, Effect.RESTART, "the recurrence reads no data that could continue"
+        )
     elif state.is_summary or state.varies_in_length:
-        yield Evidence(UNCONNECTED, RESET, "each step reads a whole sequence of its own")
+        yield Evidence(UNCONNECTED, Effect.RESTART, "each step reads a whole sequence of its own")
 
 
 def _about_sequences(state: State) -> Iterator[Evidence]:
     """An outer loop over shuffled sequences, from one to the next of which the state runs on."""
     trace = state.case.trace
-    if state.outer_loop is None or not state.is_unrolled or state.is_device:
+    if state.outer_loop is None or not state.is_unrolled:
         return
     if trace.shuffles or trace.picks or any(each.shuffled for each in trace.batches):
-        yield Evidence(DRAWN, RESET_PER_SEQUENCE, "the sequences come in random order")
+        yield Evidence(DRAWN, Effect.RESTART_SEQUENCE, "the sequences come in random order")

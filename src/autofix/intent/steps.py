@@ -1,20 +1,48 @@
 """When a step falls between a forward pass and its backward pass, which should give way?"""
 
-from autofix.model.decision import EvidenceKind, Fidelity, Reading, Weight
+from collections.abc import Iterator
 
-BACKWARD_FIRST = Reading("backpropagate before the step")
-CUT_OFF = Reading("cut this loss off from the other optimizer's network")
-RECOMPUTE = Reading(
-    "compute this loss after the step, with the new weights", "to train against the updated network"
-)
-AT_ONCE = Reading("take both gradients before either step", "to update both networks at once")
-ONE_STEP = Reading(
-    "take both gradients, then step once",
-    "if one step on both losses will do, where there were two",
-    Fidelity.DEPARTS,
-)
-#: For a loss whose gradient no step uses as the script stands.
-JOIN_THE_STEP = Reading("backpropagate this loss too before the step", fidelity=Fidelity.DEPARTS)
+from autofix.flow.case import Case
+from autofix.flow.graph import parameters, uses
+from autofix.intent.routes import REPEATED
+from autofix.model.decision import Effect, Evidence, EvidenceKind, Weight
+from autofix.model.reference import TOLERANT
+from autofix.model.trace import Trace, Update
 
+NO_PASS = EvidenceKind("no pass precedes the step", Weight.DECIDES, rules_out=False)
 UNUSED = EvidenceKind("no step follows the second loss", Weight.DECIDES)
-SAME_DRAWS = EvidenceKind("computing the loss again would draw other random numbers", Weight.HINT)
+FOREIGN = EvidenceKind("the loss needs none of the moved weights", Weight.DECIDES, rules_out=False)
+
+
+def weigh(case: Case, update: Update, home: set[int]) -> Iterator[Evidence]:
+    """`home` holds the optimizers of the failing loss, if the step is another's."""
+    trace, nodes = case.trace, case.fault.nodes
+    if not follows_a_pass(case, update):
+        yield Evidence(NO_PASS, Effect.REORDER, "the step comes before any gradient of its batch")
+        return
+    survey, reached = case.survey(TOLERANT), trace.optimizers(parameters(nodes))
+    if len(survey.passes) > case.fault.passes + 1 and update.optimizer in reached:
+        if not _is_used(survey, case.fault.passes):
+            yield Evidence(UNUSED, Effect.REORDER, "no step follows this loss")
+            return
+    own = uses(node for node in nodes if trace.optimizers([node.parameter]) & home)
+    if home and case.reuse.is_repeated:
+        yield Evidence(REPEATED, Effect.DROP, "one pass fills the gradients of both optimizers")
+    elif home and own.isdisjoint(case.reuse.spoilt):
+        why = "the weights that moved are another optimizer's, and this loss needs none of them"
+        yield Evidence(FOREIGN, Effect.APART, why)
+
+
+def follows_a_pass(case: Case, update: Update) -> bool:
+    """Whether a backward pass came between the forward pass and the step."""
+    made = min(node.time for node in case.reuse.spoilt)
+    return any(made < earlier.time <= update.time for earlier in case.reuse.passes)
+
+
+def _is_used(survey: Trace, index: int) -> bool:
+    """Whether a step or the script uses a pass, before the one just before it is made again."""
+    earlier, began = survey.passes[index - 1].stack, survey.passes[index].time
+    again = next((made.time for made in survey.passes[index + 1 :] if made.stack == earlier), 0)
+    times = [call.time for call in survey.protocol.calls if call.kind == "read"]
+    times += [step.time for step in survey.steps if index in step.sources]
+    return not again or any(began < time < again for time in times)

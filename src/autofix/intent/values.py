@@ -4,32 +4,18 @@ from collections.abc import Iterator
 
 from autofix.flow.case import Case
 from autofix.flow.graph import parameters, reach, sources, uses
-from autofix.model.decision import Evidence, EvidenceKind, Fidelity, Reading, Weight
+from autofix.model.decision import Effect, Evidence, EvidenceKind, Weight
 from autofix.model.reference import DETACHED, SHIFTED, TOLERANT, constant
 from autofix.model.trace import Node
 from autofix.verify import gradients
-
-RECOMPUTE = Reading("compute it again for each step", "if it should follow the weights")
-FREEZE = Reading("keep it as a constant", "if it is a fixed target or weight", Fidelity.DEPARTS)
-
-TRAIN = Reading(
-    "make the finished value the parameter", "if it is meant to train", Fidelity.DEPARTS
-)
-
-TARGET = Reading(
-    "compute the older value without a graph",
-    "if it is only a target or a weight",
-    Fidelity.DEPARTS,
-)
-CONSTANT = Reading(
-    "make it a constant for all its uses", "if it only steers or samples", Fidelity.DEPARTS
-)
 
 STEERS = EvidenceKind("the value steers training from outside torch", Weight.DOUBT)
 LOST = EvidenceKind("the value is made from a parameter that nothing holds", Weight.DOUBT)
 ONLY_COMPARED = EvidenceKind("the value only meets a fresh run of its network", Weight.DECIDES)
 DERIVED = EvidenceKind("the value is a target made from a trained one", Weight.DECIDES)
 RECORDED = EvidenceKind("the value was written into a buffer of records", Weight.DECIDES)
+IDLE = EvidenceKind("no step uses the gradient behind it", Weight.DECIDES, rules_out=False)
+GOES_BACK = EvidenceKind("the value comes back into the loss", Weight.DECIDES)
 ONLY_ROUTE = EvidenceKind("the value is some parameter's only route to a loss", Weight.HINT)
 
 #: Operations that compare a value with a fresh one, or weight it.
@@ -45,13 +31,17 @@ def weigh(case: Case, value: Node) -> Iterator[Evidence]:
     if value.term or not value.users:
         return
     if _is_derived(case, value):
-        yield Evidence(DERIVED, FREEZE, "it is a target made from a value that the loss trains")
+        yield Evidence(DERIVED, Effect.CUT, "it is a target made from a value that the loss trains")
     elif _is_only_route(case, value, old):
-        yield Evidence(ONLY_ROUTE, RECOMPUTE, "some parameters get their gradient only through it")
+        yield Evidence(
+            ONLY_ROUTE, Effect.RECOMPUTE, "some parameters get their gradient only through it"
+        )
     elif _is_only_compared(case, value, old):
-        yield Evidence(ONLY_COMPARED, FREEZE, "it is only compared with a fresh run of its network")
+        yield Evidence(
+            ONLY_COMPARED, Effect.CUT, "it is only compared with a fresh run of its network"
+        )
     elif sum(node.kind in ("CopySlices", "Copy") for node in old) > 2:
-        yield Evidence(RECORDED, FREEZE, "it is a record that was copied into a buffer")
+        yield Evidence(RECORDED, Effect.CUT, "it is a record that was copied into a buffer")
 
 
 def weigh_escape(case: Case) -> Iterator[Evidence]:
@@ -67,7 +57,7 @@ def weigh_escape(case: Case) -> Iterator[Evidence]:
     )
     has_gradient = fixed.clean and not gradients.compare(fixed, plain).agrees
     if has_gradient and not is_term and (case.fault.is_number or fixed.trained == plain.trained):
-        yield Evidence(STEERS, CONSTANT, "the value also steers training through NumPy")
+        yield Evidence(STEERS, Effect.CUT, "the value also steers training through NumPy")
 
 
 def _is_snapshot(case: Case, value: Node, old: set[Node]) -> bool:

@@ -4,20 +4,17 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from autofix.edits import copying, tensors
 from autofix.flow.case import Case
-from autofix.model.decision import Evidence, EvidenceKind, Fidelity, Reading, Weight
+from autofix.model.decision import Effect, Evidence, EvidenceKind, Weight
 from autofix.model.reference import COPY_ON_SAVE
 from autofix.model.trace import Operation
-from autofix.source import names
+from autofix.source import names, writes
 from autofix.source.code import Node, Statement
 
-APART = Reading(
-    "compute a new tensor instead of writing in place",
-    "if the tensor's other names should keep the old values",
-    Fidelity.DEPARTS,
-)
 CANNOT_BE_MEANT = EvidenceKind("values that the source keeps apart are one tensor", Weight.DECIDES)
+UNSHOWN = EvidenceKind("the write cannot run as it stands", Weight.DOUBT)
+IN_FORWARD = EvidenceKind("the write to a leaf is part of a forward pass", Weight.DECIDES)
+SETS_UP = EvidenceKind("the write to a leaf is made once, from plain data", Weight.HINT)
 INCIDENTAL = EvidenceKind("a function writes to a tensor that it did not slice", Weight.DOUBT)
 _VIEWS = frozenset(
     """view view_as reshape flatten unflatten narrow select diagonal t transpose permute movedim
@@ -27,19 +24,27 @@ _VIEWS = frozenset(
 
 def weigh(case: Case, write: Operation) -> Iterator[Evidence]:
     code, node = case.code, case.code.innermost(write.stack)
-    target = tensors.written(code, node) if node else None
+    target = writes.written(code, node) if node else None
     name = names.dotted(names.unindexed(target)) if target else ""
-    if node is None or not name.isidentifier() or copying.caller_sees(case, node):
+    if node is None or not name.isidentifier() or writes.caller_sees(code, node):
         return
     is_slice = isinstance(target, cst.Subscript)
     if not is_slice and _fills_a_list(case, node, name):
-        yield Evidence(CANNOT_BE_MEANT, APART, "every item of the list would be the same tensor")
+        yield Evidence(
+            CANNOT_BE_MEANT, Effect.NEW_TENSOR, "every item of the list would be the same tensor"
+        )
     elif _has_a_twin(case, code.statement(node), name):
-        yield Evidence(CANNOT_BE_MEANT, APART, "the old and the new value are used side by side")
+        yield Evidence(
+            CANNOT_BE_MEANT, Effect.NEW_TENSOR, "the old and the new value are used side by side"
+        )
     elif _lands_in_data(case, write, name):
-        yield Evidence(CANNOT_BE_MEANT, APART, "each step would change the caller's data")
+        yield Evidence(
+            CANNOT_BE_MEANT, Effect.NEW_TENSOR, "each step would change the caller's data"
+        )
     elif not write.setting and _may_be_accidental(case, node, name, is_slice):
-        yield Evidence(INCIDENTAL, APART, "nothing asks for the tensor's other names to change")
+        yield Evidence(
+            INCIDENTAL, Effect.NEW_TENSOR, "nothing asks for the tensor's other names to change"
+        )
 
 
 def _fills_a_list(case: Case, node: Node, name: str) -> bool:
@@ -99,4 +104,4 @@ def _may_be_accidental(case: Case, node: Node, name: str, is_slice: bool) -> boo
         if is_slice:  # a function fills a tensor of its own on purpose
             return names.dotted(value) in names.parameters(scope)
         return not is_part and names.callee(value) not in _VIEWS
-    return name in names.parameters(scope) and scope.name.value == "forward"
+    return name in names.parameters(scope) and any(r.value for r in code.find(scope, cst.Return))

@@ -78,7 +78,7 @@ def _choice(choice: Choice) -> dict[str, Any]:
         number=choice.number,
         title=choice.title,
         when=choice.when,
-        evidence=list(choice.evidence),
+        evidence=[*choice.evidence, *choice.differences],
         loss=wording.last_loss(choice),
         diff=choice.diff,
     )

@@ -1,68 +1,72 @@
-"""What the author may have meant, what speaks for each reading, and what follows from that."""
+"""How far an edit takes a script from its source, and what speaks for going that far."""
 
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
 
 from autofix.model.reference import Reference
 
 
-class Keeps(IntEnum):
-    """What a patched run has in common with its reference. Each level includes those below it."""
+class Level(IntEnum):
+    """What differs between two ways to train. Each level may include those below it."""
 
-    #: The steps, their settings and data, and which parameters get gradients.
-    SCHEDULE = auto()
-    #: Every loss, while the weights are held still.
-    LOSSES = auto()
-    #: Every gradient, while the weights are held still.
+    NOTHING = 0
+    #: Only the numbers that are printed.
+    OUTPUT = auto()
+    #: Which weights a value is computed with. With the weights held still, nothing differs.
+    TIMING = auto()
+    #: The paths that gradients take. With the weights held still, the losses are the same.
     PATHS = auto()
-    #: Every gradient and update, as the script really trains.
-    TRAINING = auto()
+    VALUES = auto()
+    #: The steps, their settings or data, or the backward passes that feed them.
+    STEPS = auto()
+
+
+class Effect(Enum):
+    """What a row of operators is meant to do, with the least and the most that this changes."""
+
+    SAME = "as the source has it", Level.NOTHING, Level.NOTHING
+    NEW_TENSOR = (
+        "if the tensor's other names should keep the old values",
+        Level.NOTHING,
+        Level.VALUES,
+    )
+    REORDER = "if this is the order that you meant", Level.NOTHING, Level.TIMING
+    RECOMPUTE = "if it should follow the weights", Level.TIMING, Level.PATHS
+    CUT = "if no gradient should go through it", Level.PATHS, Level.PATHS
+    APART = "if each optimizer has a loss of its own", Level.PATHS, Level.PATHS
+    CONNECT = "if the loss should train through it", Level.PATHS, Level.PATHS
+    RESTART = "if the batches are unrelated", Level.VALUES, Level.VALUES
+    RESTART_SEQUENCE = "if the sequences are unrelated", Level.VALUES, Level.VALUES
+    OTHER_VALUE = "if this is the value that you meant", Level.VALUES, Level.VALUES
+    DROP = "if the statement is a leftover", Level.VALUES, Level.STEPS
+
+    def __init__(self, when: str, least: Level, most: Level) -> None:
+        #: When an author means it, unless the rule or the edit has better words.
+        self.when = when
+        self.least, self.most = least, most
 
 
 @dataclass(frozen=True)
-class Expectation:
-    """How a script that follows a reading trains. The verifier's guarantees hold on top of it."""
+class Prediction:
+    """What an operator can tell of one edit from the recorded run."""
 
-    reference: Reference
-    keeps: Keeps
-    _: KW_ONLY
-    #: Whether the patch must also print the reference's numbers.
-    same_output: bool = True
-    #: Why the gradients of steps that the original completed differ; "" if they do not.
-    changes_past: str = ""
-    #: Parameters that must get a gradient, and those that only the faulty graph gave one.
-    needs: frozenset[str] = frozenset()
-    releases: frozenset[str] = frozenset()
-    #: Variables whose growing graph is this fault, and so cannot pass as another of the script's.
-    carriers: frozenset[str] = frozenset()
-    #: Whether each optimizer has losses of its own.
-    separate: bool = False
-
-
-class Fidelity(Enum):
-    """What a reading has going for it before any evidence is heard."""
-
-    #: It keeps what the source has, or is as sound as the reading that does.
-    AS_WRITTEN = auto()
-    #: It changes a value, a path of the gradient or a step.
-    DEPARTS = auto()
-
-
-@dataclass(frozen=True)
-class Reading:
-    """One way in which the author may have meant the script to train."""
-
-    #: What the patch does, such as "start each step from a fresh state".
-    title: str
-    #: When the author means it, such as "if the batches are unrelated".
+    #: The repair of the unedited source that it must train exactly like.
+    reference: Reference | None = None
+    #: Edits of one effect are taken for twins, and only one is run, unless they differ in this.
+    variant: str = ""
     when: str = ""
-    fidelity: Fidelity = field(default=Fidelity.AS_WRITTEN, compare=False)
+    #: Parameters that it must give a gradient.
+    needs: frozenset[str] = frozenset()
+    #: False if only a run can show its effect, as for a call of the program's own method.
+    is_sure: bool = True
+    #: True if it overrides a choice of the author's, so that it is only ever offered.
+    overrides: bool = False
 
 
 class Weight(IntEnum):
     #: Only orders the choices.
     HINT = auto()
-    #: Observed, but it has misled before. Against the reading as written, it makes a question.
+    #: Observed, but it has misled before. It makes a question.
     DOUBT = auto()
     DECIDES = auto()
 
@@ -71,12 +75,15 @@ class Weight(IntEnum):
 class EvidenceKind:
     name: str
     weight: Weight
+    #: Whether, if it decides, the behaviour of the source as it is written must be wrong.
+    rules_out: bool = True
 
 
 @dataclass(frozen=True)
 class Evidence:
     kind: EvidenceKind
-    favours: Reading
+    #: None for a doubt that anything should change, as with a layer that may be frozen on purpose.
+    favours: Effect | None
     #: What was seen, in the author's terms.
     text: str
 
@@ -87,17 +94,3 @@ class Standing(IntEnum):
     #: Right only if the author meant it so.
     POSSIBLE = auto()
     SOUND = auto()
-
-
-@dataclass(frozen=True)
-class Decision:
-    #: Every reading, likeliest first. With none sound, only the author can choose.
-    standings: dict[Reading, Standing]
-    evidence: tuple[Evidence, ...] = ()
-
-    @property
-    def is_open(self) -> bool:
-        return Standing.SOUND not in self.standings.values()
-
-    def in_favour(self, reading: Reading) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(each.text for each in self.evidence if each.favours == reading))

@@ -18,6 +18,7 @@ from autofix.model.trace import (
     GraphSize,
     Holder,
     Mark,
+    Method,
     Node,
     Operation,
     Parameter,
@@ -124,7 +125,10 @@ class _Loader:
             nodes=nodes,
             operations=operations,
             lineage=[self._stacks[each] for each in data.get("lineage", ())],
-            holders=[self._make(Holder, each) for each in data.get("holders", ())],
+            holders=[
+                self._make(Holder, each, methods=[Method(*method) for method in each["methods"]])
+                for each in data.get("holders", ())
+            ],
             reads=[
                 self._make(Read, each, rank=each["rank"] and tuple(each["rank"]))
                 for each in data.get("reads", ())

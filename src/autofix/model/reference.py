@@ -1,7 +1,7 @@
 """Reference runs: the unpatched source under repaired autograd semantics."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
 from typing import Any
 
 from autofix.model.trace import Fault, Node, Stack
@@ -59,6 +59,8 @@ class Reference:
     average: bool = False
     #: Take the derivative by a slice that is not in the graph from the derivative by the whole.
     select: bool = False
+    #: Compute attention and recurrent layers with torch's plain kernels, not its fused ones.
+    unfused: bool = False
     #: Let every computed tensor keep its gradient.
     retain: bool = False
     #: Calls round a step that do nothing, each with its kind; and calls to add (see Insertion).
@@ -82,16 +84,6 @@ class Reference:
             )
         return Reference(**both)
 
-    def moved(self, carry: Callable[[str, int], int]) -> "Reference":
-        """For another version of the source. `carry` says where a unit's line stands in it."""
-
-        def move(place: Place) -> Place:
-            frames = (each._replace(line=carry(each.unit, each.line)) for each in place.stack)
-            return replace(place, stack=tuple(frames))
-
-        placed = {name: value for name, value in vars(self).items() if isinstance(value, tuple)}
-        return replace(self, **{name: tuple(map(move, each)) for name, each in placed.items()})  # type: ignore[arg-type]
-
     def to_json(self) -> dict[str, Any]:
         wanted = {name: value for name, value in vars(self).items() if value and name != "title"}
         for name, value in wanted.items():
@@ -112,6 +104,13 @@ TOLERANT = Reference("the original, keeping every graph and saved tensor", copy=
 LENIENT = Reference("the original, skipping what cannot be backpropagated", lenient=True)
 UNRECORDED = Reference("the original, writing to leaves without recording", leaf=True)
 DETACHED = Reference("the original, detaching whatever leaves torch", escape="plain")
+DETACHED_FIRST = Reference(
+    "the original, detaching a computed tensor before it is flagged", flags="detach"
+)
+DIRECT = Reference("the original without checkpoints", no_checkpoints=True)
+AVERAGED = Reference("the original, averaging gradients without DDP's reducer", average=True)
+RETAINED = Reference("the original, keeping the gradient of every tensor", retain=True)
+ABSORBING = Reference("the original, taking zero times NaN and infinite slopes as 0", absorb=True)
 SHIFTED = Reference("the original, with other values leaving torch", escape="shifted")
 
 
@@ -126,10 +125,18 @@ def past(fault: Fault | None) -> Reference:
     """The least repair that lets the script go on after a fault, whatever was meant."""
     if fault is None:
         return UNCHANGED
-    by_kind = {
-        "spoilt": TOLERANT,
-        "view-write": COPY_ON_SAVE,
-        "leaf-write": UNRECORDED,
-        "escape": DETACHED,
-    }
-    return by_kind.get(fault.kind, LENIENT)
+    return _BY_KIND.get(fault.kind, LENIENT)
+
+
+_BY_KIND = {
+    "spoilt": TOLERANT,
+    "view-write": COPY_ON_SAVE,
+    "leaf-write": UNRECORDED,
+    "escape": DETACHED,
+    "reentrant": DIRECT,
+    "recomputed": DIRECT,
+    "unreduced": AVERAGED,
+    "reduced-twice": AVERAGED,
+    "unretained": RETAINED,
+    "underivable": Reference("the original, with torch's plain kernels", unfused=True),
+}

@@ -122,6 +122,8 @@ class Choice:
     when: str = ""
     #: What the run showed in its favour.
     evidence: tuple[str, ...] = ()
+    #: How its run differs from the first choice's, and its side effects.
+    differences: tuple[str, ...] = ()
     #: The whole patch, encoded as `Report.diff` is.
     diff: str = ""
     verification: Verification = field(default_factory=Verification)

@@ -93,6 +93,8 @@ class Step:
     settings: int = 0
     #: The weights that it left; only at steps 1, 2, 4, 8 and so on.
     weights: dict[str, Sketch] = field(default_factory=dict)
+    #: The buffers of the modules that it trains, by name, at those same steps.
+    buffers: dict[str, Sketch] = field(default_factory=dict)
     #: Whether DistributedDataParallel was asked to average gradients since the step before.
     synchronised: bool = False
     #: Parameters that the optimizer was given and holds no more: ZeRO swaps them for flat copies.
@@ -186,6 +188,18 @@ class Node:
         return self.operation.stack if self.operation else ()
 
 
+class Method(NamedTuple):
+    """A method, of an object that leads to a holder, which may change what that holds."""
+
+    owner: str
+    name: str
+    required: list[str]
+    #: Whether it seems to give it a first value.
+    starts: bool
+    #: Whether it overrides a library's method, so that the library may call it.
+    is_hook: bool
+
+
 @dataclass(frozen=True, eq=False)
 class Holder:
     """A variable or attribute that held tensors with graphs at some moment."""
@@ -201,10 +215,10 @@ class Holder:
     size: int
     #: Of its first tensor.
     shape: list[int]
-    complex: bool
     nodes: list[int]
-    #: (object, method, required arguments) for each method that would start it afresh.
-    resets: list[tuple[str, str, list[str]]]
+    methods: list[Method]
+    #: The length of each list of layers or objects on the way to it, by its path.
+    lengths: dict[str, int]
 
     @property
     def frame(self) -> Frame:
@@ -284,8 +298,8 @@ class Fault:
     """An autograd failure. Which of the later fields are filled depends on `kind`."""
 
     #: spoilt, no-graph, not-scalar, not-an-input, escape, leaf-write, view-write, inference,
-    #: not-a-leaf, rebound, unretained, reentrant, recomputed, unreduced, reduced-twice, scaler or
-    #: function.
+    #: not-a-leaf, rebound, unretained, reentrant, recomputed, unreduced, reduced-twice, scaler,
+    #: underivable or function.
     kind: str
     stack: Stack
     #: How many backward passes came before it.
@@ -337,6 +351,8 @@ class Fault:
     is_selection: bool = False
     #: The parameters that DistributedDataParallel objects to.
     members: list[Member] = field(default_factory=list)
+    #: For the class of each object that the running code can reach: its Boolean settings.
+    switches: dict[str, dict[str, bool]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -445,6 +461,10 @@ class Trace:
         if self.fault is not None and not self.reason:
             return "the script raised " + self.fault.error.partition("\n")[0][:200]
         return self.reason
+
+    def cut(self, number: int) -> Cut:
+        """By a number from `Cut.parents` or the like, whether or not it marks a target."""
+        return self.cuts[number if number >= 0 else ~number]
 
     def optimizers(self, keys: Iterable[str]) -> set[int]:
         """The optimizers that own these parameters."""

@@ -1,13 +1,17 @@
 """Turn what the search found into the report's terms."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from autofix.diagnosing import Diagnoser, Fix, Problem
+from autofix.diagnosing import Problem
 from autofix.flow import ending
 from autofix.model import report
 from autofix.model.report import Attempt, Finding
 from autofix.model.trace import Caught
 from autofix.report.wording import count
+from autofix.search import generating
+from autofix.search.screening import Fix
+from autofix.search.searching import Solution
 from autofix.source.code import Code
 from autofix.trials.runs import Run
 
@@ -20,47 +24,44 @@ _MOST_REJECTED = 3
 
 
 def finding(
-    diagnoser: Diagnoser,
     problem: Problem,
     fix: Fix | None = None,
     alternatives: Sequence[Attempt] = (),
     notes: Sequence[str] = (),
+    offered: Sequence[Solution] = (),
 ) -> Finding:
-    diagnosis = problem.diagnosis
-    said = []
+    """No edit of the `offered` patches, and no title twice, is listed as rejected."""
+    symptom, said = problem.symptom, []
     if problem.run.watch.whole_calls:
         said.append(_ONLY_COMPILED)
-    if fix is not None:
-        if fix.remedy.expect.changes_past and problem.run.trace.steps and problem.run.trace.fault:
-            said.append(f"Steps that ran before change too: {fix.remedy.expect.changes_past}.")
-        if reasons := problem.decision.in_favour(fix.remedy.reading):
-            said.append(f"This is taken to be what you meant, as {reasons[0]}.")
-    elif diagnosis.advice:
-        said.append(diagnosis.advice)
-    own = fix.after.diff(problem.run.project) if fix else None
-    rejected = {each.diff: each for each in problem.rejected if each.diff != own}
-    cause, related = diagnosis.cause, diagnosis.related
-    if fix and fix.cause:
-        cause, related = fix.cause, [cause, *related]
+    if fix is not None and fix.changed_past:
+        said.append(f"Steps that ran before the fault change too: the patch {fix.changed_past}.")
+    elif fix is None and symptom.advice:
+        said.append(symptom.advice)
+    taken = [*filter(None, [fix]), *(other for solution in offered for other in solution.fixes)]
+    diffs = {other.candidate.after.diff(other.problem.run.project) for other in taken}
+    titles = {other.candidate.title for other in taken}
+    rejected: dict[str, Attempt] = {}
+    for attempt in problem.rejected:
+        if attempt.diff not in diffs:
+            title = attempt.title
+            title = f"{title}, at another place" if title in titles else title
+            rejected.setdefault(title, replace(attempt, title=title))
+    cause, related = symptom.cause, symptom.related
+    if fix and fix.candidate.cause:
+        cause, related = fix.candidate.cause, [cause, *related]
+    is_untried = symptom.severity == "warning" and not problem.rejected
     return Finding(
-        rule=diagnosis.rule,
-        severity=diagnosis.severity,
-        message=diagnosis.message,
+        rule=symptom.rule,
+        severity=symptom.severity,
+        message=symptom.message,
         cause=problem.locate(cause),
         related=tuple(problem.locate(site) for site in related if site.unit),
-        fix=fix.title if fix else "",
+        fix=fix.candidate.title if fix else "",
         notes=(*said, *notes),
         rejected=tuple(rejected.values())[:_MOST_REJECTED],
         alternatives=tuple(alternatives),
-        mendable=diagnosis.severity == "warning" and _has_edit(diagnoser, problem),
-    )
-
-
-def _has_edit(diagnoser: Diagnoser, problem: Problem) -> bool:
-    if problem.rejected:  # they have been tried
-        return False
-    return any(
-        next(diagnoser.candidates(problem, each), None) for each in problem.diagnosis.remedies
+        mendable=is_untried and generating.has_edit(problem),
     )
 
 

@@ -1,21 +1,24 @@
 """From a first run to a report: healthy, mended, a question, beyond repair, or inconclusive."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
-from autofix.diagnosing import Fix, Problem
+from autofix.diagnosing import Problem
 from autofix.errors import UsageError
-from autofix.model.decision import Reading, Standing
-from autofix.model.report import Attempt, Choice, Report
+from autofix.model.decision import Effect, Level, Standing
+from autofix.model.report import Attempt, Report
 from autofix.options import Options
+from autofix.outcomes import twins
+from autofix.outcomes.choices import choices, in_favour, side_effects
 from autofix.outcomes.findings import cut_short_by, describe, finding, how_far
 from autofix.report.wording import count
-from autofix.search import Search, Solution, standing_of
+from autofix.search.screening import Fix
+from autofix.search.searching import Search, Solution
 from autofix.source.code import Code
 from autofix.source.project import Project
 from autofix.trials.runs import Run, Trials
-from autofix.verify import soundness, verifier
+from autofix.verify import behaviour, soundness, verifier
 
 MOST_CHOICES = 3
 
@@ -41,12 +44,14 @@ class _Offer(Mending):
     def __init__(
         self,
         command: Sequence[str],
+        trials: Trials,
         search: Search,
         solutions: list[Solution],
         search_thoroughly: Callable[[], Mending],
     ) -> None:
         super().__init__(_offered(command, search, solutions))
-        self._command, self._search, self.solutions = command, search, solutions
+        self._command, self._trials = command, trials
+        self.search, self.solutions = search, solutions
         self._search_thoroughly = cache(search_thoroughly)
 
     def take(self, number: int | None) -> Result:
@@ -56,22 +61,26 @@ class _Offer(Mending):
             offered = count(len(self.solutions), "choice")
             raise UsageError(f"there is no choice {number}: the report has {offered}")
         position = (number or 1) - 1
-        proved = self._search.proved(self.solutions[position])
+        proved = self.search.proved(self.solutions[position])
         if isinstance(proved, str):
             return self._take_another_way(number, proved)
-        report, choices = _fixable(self._command, self._search, proved), list(self.report.choices)
-        choices[position] = replace(choices[position], verification=proved.verification)
-        return replace(report, choices=tuple(choices)), proved.run.project
+        report = _fixable(self._command, self.search, proved, self.solutions, self._trials)
+        offered_choices = list(self.report.choices)
+        taken = offered_choices[position]
+        offered_choices[position] = replace(taken, verification=proved.verification)
+        return replace(report, choices=tuple(offered_choices)), proved.run.project
 
     def _take_another_way(self, number: int | None, objection: str) -> Result:
-        """Another edit may follow the same readings and last, or a later fault needs one too."""
+        """Another edit may have the same effects and last, or a later fault needs one too."""
         again = self._search_thoroughly()
         if number is None:
             return again.take(None)
-        meant = _readings(self.solutions[number - 1])
-        for place, solution in enumerate(again.solutions if isinstance(again, _Offer) else (), 1):
-            if meant <= _readings(solution) and undecided(solution, meant) is None:
-                return again.take(place)
+        meant = _effects(self.solutions[number - 1])
+        if isinstance(again, _Offer):
+            for place, solution in enumerate(again.solutions, 1):
+                doubted = {fix.effect for fix in _in_doubt(again.search, solution)}
+                if doubted <= meant <= _effects(solution):
+                    return again.take(place)
         summary = f"Choice {number} passed its first steps, but then it {objection}."
         findings = tuple(replace(found, fix="") for found in self.report.findings)
         summary += " Nothing was changed."
@@ -96,16 +105,16 @@ def mend(
     if problem is None and (reason := why_inconclusive(first)):
         return Mending(Report(status="inconclusive", summary=reason, run=describe(command, first)))
     if problem is not None and diagnosed is not None and not search.diagnoser.is_ignored(problem):
-        found = replace(finding(search.diagnoser, problem), notes=())
+        found = replace(finding(problem), notes=())
         diagnosed(Report(status="unfixed", findings=(found,), run=describe(command, first)))
     solutions = ways_to_mend(search, first, problem, options)
     if solutions and not solutions[0].fixes:
         return Mending(_without_a_fault(command, search, first, trials.compiled(first)))
     search_thoroughly = partial(mend, command, project, trials, options, thorough=True)
     if solutions:
-        if not thorough and trials.any_ran_out_of_time and _rests_on_twins(solutions[0]):
+        if not thorough and trials.any_ran_out_of_time and _rests_on_twins(search, solutions[0]):
             return search_thoroughly()
-        return _Offer(command, search, solutions, search_thoroughly)
+        return _Offer(command, trials, search, solutions, search_thoroughly)
     assert problem is not None
     if problem.rejected and not trials.pins_seeds and not is_repeatable(trials, first):
         trials.pins_seeds = True
@@ -113,14 +122,19 @@ def mend(
     return Mending(_unfixed(command, search, problem, trials, options))
 
 
-def _rests_on_twins(solution: Solution) -> bool:
-    """Whether nothing is asked only because two patches train alike. They may yet part."""
-    alone = replace(solution, also_follows=[])
-    return undecided(solution) is None and undecided(alone) is not None
+def _rests_on_twins(search: Search, solution: Solution) -> bool:
+    """Whether nothing is asked only because two edits train alike. They may yet part."""
+    return not _in_doubt(search, solution) and any(
+        fix.problem.symptom.evidence and len(search.way_of(fix).fixes) > 1 for fix in solution.fixes
+    )
 
 
-def _readings(solution: Solution) -> set[Reading]:
-    return {fix.remedy.reading for fix in solution.fixes}
+def _effects(solution: Solution) -> set[Effect]:
+    return {fix.effect for fix in solution.fixes}
+
+
+def _in_doubt(search: Search, solution: Solution) -> list[Fix]:
+    return [fix for fix in solution.fixes if search.way_of(fix).standing is not Standing.SOUND]
 
 
 def ways_to_mend(
@@ -131,13 +145,13 @@ def ways_to_mend(
     if options.unsafe_fixes:
         found = map(search.mend_warnings, found)
     distinct = _distinct(found)
-    if options.unsafe_fixes and problem and not problem.diagnosis.remedies:
+    if options.unsafe_fixes and problem and problem.symptom.slice is None:
         # Divergence has no edit of its own, but may be the doing of a fault that is a warning.
         mended = search.mend_warnings(Solution((), first))
         if mended.fixes:
             return [mended]
     if options.unsafe_fixes and problem is None and not distinct[0].fixes:
-        for warning in search.diagnoser.warnings(first):  # one whose reading is in question
+        for warning in search.diagnoser.warnings(first):  # one whose mend is in question
             if asked := _distinct(search.solutions(warning)):
                 return asked
     return distinct
@@ -145,12 +159,10 @@ def ways_to_mend(
 
 def _distinct(solutions: Iterable[Solution]) -> list[Solution]:
     kept: list[Solution] = []
-    for each in solutions:
-        twin = next((k for k in kept if verifier.trains_alike(each.run.trace, k.run.trace)), None)
-        if twin is None:
-            kept.append(each)
-        else:
-            twin.also_follows.extend(fix.remedy.reading for fix in each.fixes)
+    for solution in solutions:
+        others = (behaviour.between_choices(solution.run.trace, k.run.trace) for k in kept)
+        if all(difference.level > Level.NOTHING for difference in others):
+            kept.append(solution)
         if len(kept) == MOST_CHOICES:
             break
     return kept
@@ -177,7 +189,7 @@ def _without_a_fault(
     command: Sequence[str], search: Search, run: Run, compiled: Run | None
 ) -> Report:
     """Healthy, unless the script goes wrong where no rule can say why."""
-    found = tuple(finding(search.diagnoser, each) for each in search.diagnoser.warnings(run))
+    found = tuple(finding(each) for each in search.diagnoser.warnings(run))
     if compiled and (problem := soundness.runs_compiled(compiled.trace)):
         summary = f"The script runs without `torch.compile`, but with it {problem}."
         facts = describe(command, compiled)
@@ -201,62 +213,44 @@ def _without_a_fault(
 
 
 def _offered(command: Sequence[str], search: Search, solutions: list[Solution]) -> Report:
-    reports = [_fixable(command, search, each) for each in solutions]
-    choices = tuple(
-        _choice(number, each, solutions, report)
-        for number, (each, report) in enumerate(zip(solutions, reports, strict=True), 1)
-    )
-    open_fix = undecided(solutions[0])
-    if open_fix is None:
-        return replace(reports[0], choices=choices)
-    problems = dict.fromkeys(fix.problem for fix in solutions[0].fixes)
+    best, offered = solutions[0], choices(search, solutions)
+    doubted = _in_doubt(search, best)
+    if not doubted:
+        return replace(_fixable(command, search, best, solutions), choices=offered)
+    first = best.fixes[0].problem.run
+    problems = {fix.problem.identity: fix.problem for fix in reversed(best.fixes)}
+    found = (finding(problem, offered=solutions) for problem in reversed(problems.values()))
     return Report(
         status="unfixed",
-        summary="The run does not show what was meant, so nothing was changed. "
-        + how_far(solutions[0].fixes[0].problem.run),
-        findings=tuple(replace(finding(search.diagnoser, each), notes=()) for each in problems),
-        run=reports[0].run,
-        question=open_fix.problem.diagnosis.question or "Is this what you meant?",
-        choices=choices,
+        summary=f"The run does not show what was meant, so nothing was changed. {how_far(first)}",
+        findings=tuple(replace(each, notes=()) for each in found),
+        run=describe(command, first),
+        question=doubted[0].problem.symptom.question,
+        choices=offered,
     )
 
 
-def undecided(solution: Solution, chosen: Collection[Reading] = ()) -> Fix | None:
-    """A fix that follows a reading which is only possible, where another would train otherwise."""
-    for fix in solution.fixes:
-        if standing_of(fix) is not Standing.SOUND and fix.remedy.reading not in chosen:
-            standings = fix.problem.decision.standings
-            open_ones = {each for each in standings if standings[each] > Standing.RULED_OUT}
-            if open_ones == {fix.remedy.reading} or not open_ones <= solution.follows(fix):
-                return fix
-    return None
-
-
-def _choice(number: int, solution: Solution, every: list[Solution], report: Report) -> Choice:
-    """Named after the fix in which it differs from the other choices."""
-    shared = set.intersection(*map(_readings, every))
-    own = (fix for fix in solution.fixes if fix.remedy.reading not in shared)
-    fix = next(own, min(solution.fixes, key=standing_of))
-    reading = fix.remedy.reading
-    return Choice(
-        number=number,
-        title=reading.title,
-        when=reading.when,
-        evidence=fix.problem.decision.in_favour(reading),
-        diff=report.diff,
-        verification=solution.verification,
-    )
-
-
-def _fixable(command: Sequence[str], search: Search, solution: Solution) -> Report:
+def _fixable(
+    command: Sequence[str],
+    search: Search,
+    solution: Solution,
+    offered: list[Solution],
+    trials: Trials | None = None,
+) -> Report:
+    """With `trials`, it also looks for the faulty lines in places that did not run."""
     first = solution.fixes[0].problem.run
     # A fault that took several edits is one finding.
     fixes = list({fix.problem.identity: fix for fix in reversed(solution.fixes)}.values())[::-1]
-    findings = [finding(search.diagnoser, fix.problem, fix) for fix in fixes]
+    findings = []
+    for fix in fixes:
+        notes = [f"This is taken to be what you meant, as {why}." for why in in_favour(search, fix)]
+        notes = notes[:1] if search.way_of(fix).standing is Standing.SOUND else []
+        notes += [f"{effect[0].upper()}{effect[1:]}." for effect in side_effects(fix)]
+        notes += twins.not_run(trials, fix, solution.run) if trials else []
+        findings.append(finding(fix.problem, fix, notes=notes, offered=offered))
     for warning in search.diagnoser.warnings(solution.run):
-        freed = not first.trace.clean and warning.diagnosis.rule == "needless-retain-graph"
-        notes = ["With this patch it can go."] if freed else []
-        findings.append(finding(search.diagnoser, warning, notes=notes))
+        freed = not first.trace.clean and warning.symptom.rule == "needless-retain-graph"
+        findings.append(finding(warning, notes=["With this patch it can go."] if freed else []))
     kind = "verified" if solution.verification.evidence == "reference" else "checked"
     return Report(
         status="fixable",
@@ -275,35 +269,31 @@ def _unfixed(
     done, problem = search.furthest or ((), first)
     run, alternatives = describe(command, first.run), []
     if search.diagnoser.is_ignored(problem):
-        summary = f"The script fails with a fault of the ignored rule {problem.diagnosis.rule}."
+        summary = f"The script fails with a fault of the ignored rule {problem.symptom.rule}."
         return Report(status="unfixed", summary=summary, run=run)
     if trials.pins_seeds and not is_repeatable(trials, first.run):
         summary = "Two runs of the script differ by themselves, so no patch can be verified."
-    elif crashed := search.then_crashes:
-        done, problem = crashed.fixes[:-1], crashed.fixes[-1].problem
-        later = describe(command, crashed.run)
+    elif search.screen.then_crashes:
+        problem, crashed = search.screen.then_crashes
+        done, later = search.earlier(problem), describe(command, crashed)
         run = replace(run, traceback=later.traceback)
         summary = (
-            f"An edit ends this error, but then {crashed.run.trace.failure}. Nothing was changed. "
+            f"An edit ends this error, but then {crashed.trace.failure}. Nothing was changed. "
             f"With --steps {later.passes - 1} the run ends before that."
         )
     elif upstream := _upstream(first, trials, options):
         done, problem = (), upstream.fixes[0].problem
-        where = problem.locate(problem.diagnosis.cause)
+        where = problem.locate(problem.symptom.cause)
         summary = f"The only edit that passed is in {where.path}, which autofix may not edit."
         reason, diff = "verified, to send to the file's authors", upstream.run.project.diff()
-        alternatives = [Attempt(title=upstream.fixes[0].title, reason=reason, diff=diff)]
+        alternatives = [Attempt(title=upstream.fixes[0].candidate.title, reason=reason, diff=diff)]
     else:
         summary = f"{_what_was_tried(search, problem)} {how_far(first.run)}"
     diagnoser = search.diagnoser
     findings = [
-        *(
-            finding(diagnoser, fix.problem)
-            for fix in done
-            if fix.problem.identity != problem.identity
-        ),
-        finding(diagnoser, problem, alternatives=alternatives),
-        *(finding(diagnoser, each) for each in diagnoser.warnings(problem.run)),
+        *(finding(fix.problem) for fix in done if fix.problem.identity != problem.identity),
+        finding(problem, alternatives=alternatives),
+        *(finding(each) for each in diagnoser.warnings(problem.run)),
     ]
     return Report(status="unfixed", summary=summary, findings=tuple(findings), run=run)
 
@@ -324,9 +314,9 @@ def _upstream(problem: Problem, trials: Trials, options: Options) -> Solution | 
     project = problem.run.project
     if all(map(project.editable, problem.run.trace.units)):
         return None
-    search = Search(trials, options, Code(project, libraries=True))
+    search = Search(trials, options, Code(project, libraries=True), thorough=True)
     again = search.diagnoser.problem(problem.run)
-    if again is None or project.editable(again.diagnosis.cause.unit):
+    if again is None or project.editable(again.symptom.cause.unit):
         return None
     found = _distinct(search.solutions(again))
-    return found[0] if found and undecided(found[0]) is None else None
+    return found[0] if found and not _in_doubt(search, found[0]) else None

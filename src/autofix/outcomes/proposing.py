@@ -4,12 +4,12 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from autofix.edits.proposer import Proposer
 from autofix.errors import UsageError
 from autofix.model.report import Attempt, Choice, Finding, Report
 from autofix.options import Options
 from autofix.outcomes.mending import MOST_CHOICES, Mending, Result
 from autofix.outcomes.reviewing import review
+from autofix.proposer.asking import Proposer
 from autofix.report import prompt, wording
 from autofix.source.excerpts import with_excerpts
 from autofix.source.project import Project

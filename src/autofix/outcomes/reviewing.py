@@ -1,24 +1,33 @@
-"""Set someone else's patch beside each known way to train, for the verifier to rule on."""
+"""Set someone else's patch beside each behaviour that the search finds, and rule on it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from autofix.diagnosing import Problem
-from autofix.model.decision import Expectation, Fidelity, Keeps, Reading, Standing, Weight
-from autofix.model.reference import KEEP_GRAPHS, UNCHANGED, past
-from autofix.model.report import Report, Verification
-from autofix.model.trace import Trace
-from autofix.model.verdict import Verdict
+from autofix.model.decision import Effect, Level, Standing, Weight
+from autofix.model.reference import KEEP_GRAPHS, UNCHANGED
+from autofix.model.report import Report, Status, Verification
 from autofix.options import Options
+from autofix.outcomes import choices
 from autofix.outcomes.findings import describe, finding, how_far
-from autofix.outcomes.mending import is_repeatable, undecided, ways_to_mend, why_inconclusive
-from autofix.search import Search, Solution, like, standing_of
+from autofix.outcomes.mending import is_repeatable, ways_to_mend, why_inconclusive
+from autofix.search import screening
+from autofix.search.searching import Search, Solution, like
 from autofix.source.code import Code
 from autofix.source.project import Project
-from autofix.trials.proving import Link, prove, run_foreign
+from autofix.trials.proving import Link, Proof
 from autofix.trials.runs import Run, Trials
-from autofix.verify import reach, ruling, verifier
-from autofix.verify.ruling import Match, Ruling
+from autofix.verify import reach, verifier
+from autofix.verify.verifier import Verdict
+
+_RIGHT = "The patched script trains with the right gradients."
+
+
+@dataclass(frozen=True)
+class _Ruling:
+    status: Status
+    summary: str
+    verification: Verification = Verification()  # noqa: RUF009 - it is frozen
 
 
 def review(
@@ -35,15 +44,15 @@ def review(
         summary = "Two runs of the script differ by themselves, so no patch can be judged."
         return Report(status="inconclusive", summary=summary, run=describe(command, first))
     problems = list(case.problems)
-    if case.left and case.left.identity not in [each.identity for each in problems]:
+    if case.left and case.left.identity not in [problem.identity for problem in problems]:
         problems.append(case.left)
-    findings = [finding(diagnoser, each) for each in problems]
+    findings = [finding(problem) for problem in problems]
     if result.status == "accepted":
-        findings = [replace(each, notes=(), rejected=()) for each in findings]
-        staying = {each.identity[0] for each in diagnoser.warnings(case.run)}
+        findings = [replace(found, notes=(), rejected=()) for found in findings]
+        staying = {warning.symptom.rule for warning in diagnoser.warnings(case.run)}
         findings = [
-            each if each.rule in staying else replace(each, fix="the patch mends it")
-            for each in findings
+            found if found.rule in staying else replace(found, fix="the patch mends it")
+            for found in findings
         ]
     return Report(
         status=result.status,
@@ -62,206 +71,189 @@ class _Review:
         self._error = self.search.diagnoser.problem(first)
         self.problems = [self._error] if self._error else self.search.diagnoser.warnings(first)
         self._start = self._error.run if self._error else first
-        self._patched: Trace | None = None
         trials.progress("running the patched script")
-        self.run = run_foreign(trials, self._link(self._likeliest()))
-        self._patched = self.run.trace
+        self.run = self._proof(self._as_written(Level.NOTHING)).run()
         self.left = self.search.diagnoser.problem(self.run)
 
-    def rule(self) -> Ruling:
+    def rule(self) -> _Ruling:
         if self.left is not None:
-            summary = f"The patched script fails: {self.left.diagnosis.message}."
-            return Ruling("rejected", summary, Verification())
+            return _Ruling("rejected", f"The patched script fails: {self.left.symptom.message}.")
         if self._error is None and (reason := why_inconclusive(self._first)):
-            summary = f"The script cannot be judged without the patch. {reason}"
-            return Ruling("inconclusive", summary, Verification())
+            return _Ruling(
+                "inconclusive", f"The script cannot be judged without the patch. {reason}"
+            )
         if self.run.trace.ended == "timeout":
-            return Ruling("inconclusive", why_inconclusive(self.run), Verification())
-        known = (
-            "each way that autofix knows" if self.problems else "the original, which has no error"
-        )
-        guarantees = (self._verdict(self._link(each)) for each in self._loosest())
-        # autofix's own patch has no fault, so a comparison with it would not notice this.
-        skips = reach.skipped_derivative(self.run.trace, self._start.trace)
-        result = ruling.rule(() if skips else self._matches(), guarantees, known)
-        if result.status == "inconclusive" and (left := self._unmended()):
-            summary = f"The patch leaves this fault: {left.diagnosis.message}."
-            return replace(result, status="rejected", summary=summary)
-        theirs = self.search.then_crashes
+            return _Ruling("inconclusive", why_inconclusive(self.run))
+        exact = self._verdict(self._as_written(Level.NOTHING))
+        if not exact.objection and self._source_is_right():
+            return _Ruling("accepted", _RIGHT, exact.verification)
+        result = self._beside_the_survivors(exact)
+        theirs = self.search.screen.then_crashes
         if (
             theirs
             and not self.run.trace.clean
-            and theirs.run.trace.failure == self.run.trace.failure
+            and theirs[1].trace.failure == self.run.trace.failure
         ):
-            return replace(result, status="inconclusive", summary=why_inconclusive(self.run))
+            return _Ruling("inconclusive", why_inconclusive(self.run), result.verification)
         return result
 
-    def _unmended(self) -> Problem | None:
-        """The script's only fault, if it is a warning that was to be mended and is still there."""
-        if self._error or not self._options.unsafe_fixes or len(self.problems) != 1:
-            return None
-        staying = self.search.diagnoser.warnings(self.run)
-        rule = self.problems[0].diagnosis.rule
-        return next((each for each in staying if each.diagnosis.rule == rule), None)
-
-    def _link(self, expect: Expectation) -> Link:
-        return Link(self._start, self._after, expect)
-
-    def _verdict(self, link: Link) -> Verdict:
-        return prove(self._trials, [link], self._start.project, self.run)[1]
-
-    def _matches(self) -> Iterator[Match]:
-        """Lazily, as most patches follow the first reading."""
+    def _source_is_right(self) -> bool:
+        """Whether nothing speaks against training just as the source is written."""
         if self._error is None:
-            unchanged = self._verdict(self._link(Expectation(UNCHANGED, Keeps.TRAINING)))
-            staying = self.search.diagnoser.warnings(self.run)
-            if self._options.unsafe_fixes and len(staying) >= len(self.problems) > 0:
-                against = f"it leaves this fault: {staying[0].diagnosis.message}"
-                yield Match(unchanged, Standing.RULED_OUT, "as a mere rewrite", against)
-            elif self._options.unsafe_fixes and (lasting := self._must_train_otherwise()):
-                # Deleting a misplaced clip ends its warning too, and mends nothing.
-                yield from (m for m in self._by_reference(lasting) if not m.verdict.objection)
-                against = f"it trains as it did with this fault: {lasting.diagnosis.message}"
-                yield Match(unchanged, Standing.RULED_OUT, "as a mere rewrite", against)
-            else:
-                yield Match(unchanged, Standing.SOUND)
-        for problem in self.problems:
-            if not problem.diagnosis.question:
-                yield from self._by_reference(problem)
-        yield from self._by_solutions()
-        for problem in self.problems:
-            if problem.diagnosis.question:
-                yield from self._by_reference(problem)
-        yield from self._by_silencing()
+            return not (self._options.unsafe_fixes and self.problems)
+        symptom = self._error.symptom
+        against = (e for e in symptom.evidence if e.favours is not Effect.SAME)
+        is_doubted = any(piece.kind.weight > Weight.HINT for piece in against)
+        return symptom.concerns <= Level.OUTPUT and not is_doubted
 
-    def _by_silencing(self) -> Iterator[Match]:
-        """Where every reading cuts the spent graph off, to keep it only hides the error."""
-        remedies = self._error.diagnosis.remedies if self._error else ()
-        if remedies and all(each.expect.reference.cut for each in remedies):
-            verdict = self._verdict(self._link(Expectation(KEEP_GRAPHS, Keeps.TRAINING)))
+    def _beside_the_survivors(self, exact: Verdict) -> _Ruling:
+        # autofix's own patch has no fault, so a comparison with it would not notice this.
+        skips = reach.skipped_derivative(self.run.trace, self._start.trace)
+        compared: list[tuple[Solution, Verdict]] = []
+        for solution, number in () if skips else self._solutions():
+            verdict = self._like(solution)
             if not verdict.objection:
-                against = "it sends a spent loss through backward again"
-                yield Match(
-                    verdict, Standing.RULED_OUT, "if old losses should count again", against
-                )
+                return self._by_standing(solution, replace(verdict.verification, choice=number))
+            compared.append((solution, verdict))
+        for verdict in (exact, *(verdict for _, verdict in compared)):
+            if verdict.unproven and verifier.COMPARABLE not in verdict.failed:
+                return _unproven(verdict)
+        if left := self._unmended(exact, bool(compared)):
+            return _Ruling("rejected", f"The patch leaves this fault: {left}.", exact.verification)
+        if not exact.objection and self._error is None:
+            return _Ruling("accepted", _RIGHT, exact.verification)
+        if not exact.objection and (against := self._ruled_out_by()):
+            summary = f"The patch trains as the source is written, but {against}."
+            return _Ruling("rejected", summary, exact.verification)
+        return self._by_guarantees(exact, compared)
 
-    def _must_train_otherwise(self) -> Problem | None:
-        """The only warning, if each of its readings is known to change how it trains."""
-        for problem in self.problems if len(self.problems) == 1 else ():
-            expects = [each.expect for each in problem.diagnosis.remedies]
-            if (
-                expects
-                and all(each.changes_past for each in expects)
-                and not problem.diagnosis.question
-            ):
-                return problem
-        return None
+    def _by_guarantees(self, exact: Verdict, compared: list[tuple[Solution, Verdict]]) -> _Ruling:
+        """For a patch that trains like no survivor."""
+        concerns = max((problem.symptom.concerns for problem in self.problems), default=0)
+        loose = self._verdict(self._as_written(max(Level.VALUES, Level(concerns))))
+        if loose.objection:
+            return _unproven(loose) if loose.unproven else _rejected(loose)
+        if self._only_keeps_the_graph():
+            summary = (
+                "The patch only hides the error: it sends a spent graph through backward again."
+            )
+            return _Ruling("rejected", summary, loose.verification)
+        open_ones = [(s, v) for s, v in compared if self.search.standing(s) > Standing.RULED_OUT]
+        if len(open_ones) == 1 and self._is_only_way(open_ones[0][0]):
+            if not open_ones[0][1].unproven:
+                return _rejected(open_ones[0][1])
+        if open_ones and all(v.failed & {verifier.SCHEDULE, verifier.FED} for _, v in open_ones):
+            return _rejected(open_ones[0][1])
+        verdicts = (*(verdict for _, verdict in compared), exact)
+        unlike = next((v.objection for v in verdicts if v.objection and not v.unproven), "")
+        known = (
+            "each way that autofix knows" if self.problems else "the original, which has no error"
+        )
+        summary = "The patch keeps every guarantee, but autofix knows no right gradients for it."
+        if unlike and (compared or not concerns):
+            summary = (
+                f"The patch keeps every guarantee, but trains unlike {known}: it {unlike}. "
+                "It is right only if you meant that."
+            )
+        return _Ruling("inconclusive", summary, loose.verification)
 
-    def _by_reference(self, problem: Problem) -> Iterator[Match]:
-        """For the readings whose gradients are known without an edit that brings them about."""
-        for remedy in problem.diagnosis.remedies:
-            if remedy.expect.keeps >= Keeps.PATHS:
-                verdict = self._verdict(self._link(remedy.expect))
-                if verdict.objection or verdict.verification.evidence == "reference":
-                    match = _match(verdict, problem, remedy.reading)
-                    # The readings may differ only in what they print, which this does not compare.
-                    if problem.diagnosis.question and not remedy.expect.same_output:
-                        match = replace(match, standing=min(match.standing, Standing.POSSIBLE))
-                    yield match
-
-    def _by_solutions(self) -> Iterator[Match]:
+    def _solutions(self) -> Iterator[tuple[Solution, int | None]]:
+        """Each with its number as a choice. Lazily, as most patches train like the first."""
         search, seen = self.search, set()
         offered = ways_to_mend(search, self._first, self._error, self._options)
         others: list[Iterator[Solution]] = [
-            *(search.solutions(each, Standing.RULED_OUT) for each in self.problems),
+            *(search.solutions(problem, Standing.RULED_OUT) for problem in self.problems),
             map(search.mend_warnings, offered),
         ]
-        for solution in (each for group in (offered, *others) for each in group):
+        for solution in (found for group in (offered, *others) for found in group):
             if solution.fixes and solution.run not in seen:
                 seen.add(solution.run)
-                number = offered.index(solution) + 1 if solution in offered else None
-                match = replace(self._like(solution), choice=number)
-                is_decided = number is not None and undecided(solution) is None
-                yield replace(match, standing=Standing.SOUND) if is_decided else match
+                yield solution, offered.index(solution) + 1 if solution in offered else None
 
-    def _like(self, solution: Solution) -> Match:
-        verdict = self._verdict(like(solution, self._after, "autofix's own patch"))
+    def _by_standing(self, solution: Solution, verification: Verification) -> _Ruling:
+        search = self.search
+        if search.standing(solution) is Standing.SOUND:
+            return _Ruling("accepted", _RIGHT, verification)
+        fix = choices.telling_fix(search, solution, [solution])
+        effects, evidence = search.way_of(fix).effects, fix.problem.symptom.evidence
+        against = next((piece.text for piece in evidence if piece.favours not in effects), "")
+        if search.standing(solution) is Standing.RULED_OUT:
+            summary = f"The patch would be right {choices.when(fix)}, but {against}."
+            return _Ruling("rejected", summary, verification)
+        if fix.level <= fix.problem.symptom.concerns and not evidence and not fix.is_suspect:
+            if fix.problem.symptom.concerns is Level.TIMING:
+                # Either order is a sound way to train, and the patch's author has chosen.
+                return _Ruling("accepted", _RIGHT, verification)
+        doubt = f"But {against}." if against else "The run does not show whether that holds."
+        summary = f"The patch is right {choices.when(fix)}. {doubt}"
+        return _Ruling("inconclusive", summary, verification)
+
+    def _unmended(self, exact: Verdict, has_a_mend: bool) -> str:
+        """The message of the script's only fault, if it is a warning that was to be mended."""
+        if self._error or not self._options.unsafe_fixes or len(self.problems) != 1:
+            return ""
+        symptom = self.problems[0].symptom
+        staying = (warning.symptom for warning in self.search.diagnoser.warnings(self.run))
+        # Deleting a misplaced clip ends its warning too, and mends nothing.
+        trains_as_before = has_a_mend and symptom.concerns > Level.OUTPUT and not exact.objection
+        left = (other.message for other in staying if other.rule == symptom.rule)
+        return next(left, symptom.message if trains_as_before else "")
+
+    def _ruled_out_by(self) -> str:
+        evidence = self._error.symptom.evidence if self._error else ()
+        decisive = (e for e in evidence if e.kind.weight is Weight.DECIDES and e.kind.rules_out)
+        return next((piece.text for piece in decisive if piece.favours is not Effect.SAME), "")
+
+    def _only_keeps_the_graph(self) -> bool:
+        link = self._as_written(Level.NOTHING)
+        return (
+            link.reference.cut and not self._verdict(replace(link, reference=KEEP_GRAPHS)).objection
+        )
+
+    def _is_only_way(self, solution: Solution) -> bool:
+        """Whether the run leaves no room for a behaviour that the search did not think of."""
+
+        def is_certain(problem: Problem) -> bool:
+            symptom = problem.symptom
+            decided = {e.favours for e in symptom.evidence if e.kind.weight is Weight.DECIDES}
+            has_no_rival = symptom.concerns <= Level.OUTPUT and len(symptom.when) <= 1
+            return decided == {Effect.SAME} or (has_no_rival and not symptom.evidence)
+
+        is_exact = solution.verification.evidence == "reference"
+        return (
+            is_exact
+            and self._error is not None
+            and all(is_certain(f.problem) for f in solution.fixes)
+        )
+
+    def _like(self, solution: Solution) -> Verdict:
+        verdict = self._verdict(like(solution.run, self._after, "autofix's own patch"))
         if solution.verification.evidence == "checks" and not verdict.objection:
             summary = f"{verdict.verification.summary}; that patch itself has no reference run"
             weaker = replace(verdict.verification, evidence="checks", summary=summary)
             verdict = replace(verdict, verification=weaker)
-        fix = min(solution.fixes, key=standing_of)
-        match = _match(verdict, fix.problem, fix.remedy.reading)
-        return replace(match, is_only_way=_is_only_way(solution))
+        return verdict
 
-    def _has_other_values(self) -> bool:
-        """Whether the patch changes what is computed, and not only where gradients go."""
-        return self._patched is not None and not verifier.starts_alike(
-            self._start.trace, self._patched, passes=1
-        )
-
-    def _likeliest(self) -> Expectation:
-        """What the patch is first compared with. That reference runs beside the patched script."""
+    def _as_written(self, most: Level) -> Link:
         if self._error is None:
-            return Expectation(UNCHANGED, Keeps.TRAINING)
-        expects = (each.expect for each in self._error.diagnosis.remedies)
-        return next((each for each in expects if each.keeps >= Keeps.PATHS), self._loosest()[0])
-
-    def _loosest(self) -> list[Expectation]:
-        """What every reading keeps, under each reference that the readings use."""
-        expects = [each.expect for problem in self.problems for each in problem.diagnosis.remedies]
-        if not expects:
-            fault = self._start.trace.fault
-            reason = "" if fault else "the original has no error"
-            needs = frozenset(fault.parameters if fault else ())
-            return [Expectation(past(fault), Keeps.SCHEDULE, needs=needs, changes_past=reason)]
-        past_may_change = next((each.changes_past for each in expects if each.changes_past), "")
-        loose = Expectation(
-            UNCHANGED,
-            min(Keeps.LOSSES, *(each.keeps for each in expects)),
-            changes_past=past_may_change if self._error else "the original has no error",
-            needs=frozenset.intersection(*(each.needs for each in expects)),
-            releases=frozenset().union(*(each.releases for each in expects)),
-            carriers=frozenset().union(*(each.carriers for each in expects)),
-            separate=all(each.separate for each in expects),
+            return Link(self._start, self._after, UNCHANGED, most)
+        link = screening.guarantees(self._error, self._after, most)
+        return replace(
+            link, may_starve=most > Level.TIMING and self._error.symptom.when.keys() >= {Effect.CUT}
         )
-        if self._has_other_values() and any(each.diagnosis.question for each in self.problems):
-            loose = replace(loose, changes_past="it follows a reading that autofix does not know")
-        if any(each.diagnosis.question for each in self.problems) or not self._error:
-            loose = replace(loose, keeps=Keeps.SCHEDULE)
-        return [
-            replace(loose, reference=e) for e in dict.fromkeys(each.reference for each in expects)
-        ]
+
+    def _proof(self, link: Link) -> Proof:
+        since = self._start.trace.went_wrong_at
+        return Proof(self._trials, link, self._start.project, foreign=True, since=since)
+
+    def _verdict(self, link: Link) -> Verdict:
+        return self._proof(link).verdict(self.run)
 
 
-def _match(verdict: Verdict, problem: Problem, reading: Reading) -> Match:
-    decision = problem.decision
-    others = (
-        text for each in decision.standings if each != reading for text in decision.in_favour(each)
-    )
-    return Match(
-        verdict, decision.standings[reading], reading.when, next(others, ""), _has_one_way(problem)
-    )
+def _rejected(verdict: Verdict) -> _Ruling:
+    return _Ruling("rejected", f"The patch {verdict.objection}.", verdict.verification)
 
 
-def _is_only_way(solution: Solution) -> bool:
-    """Whether each of its faults has one reading, or several that turned out to train alike."""
-    exact = solution.verification.evidence == "reference"
-    return all(
-        _has_one_way(fix.problem)
-        or (
-            exact
-            and solution.follows(fix) >= set(fix.problem.decision.standings) > {fix.remedy.reading}
-        )
-        for fix in solution.fixes
-    )
-
-
-def _has_one_way(problem: Problem) -> bool:
-    diagnosis = problem.diagnosis
-    decided = {each.favours for each in diagnosis.evidence if each.kind.weight is Weight.DECIDES}
-    # Evidence for the source as it is written leaves no room for a patch with other values.
-    is_confirmed = len(decided) == 1 and all(e.fidelity is Fidelity.AS_WRITTEN for e in decided)
-    remedies = [e for e in diagnosis.remedies if e.reading in decided or not is_confirmed]
-    exact = all(each.expect.keeps >= Keeps.PATHS for each in remedies)
-    return exact and (is_confirmed or not diagnosis.question) and diagnosis.severity == "error"
+def _unproven(verdict: Verdict) -> _Ruling:
+    summary = f"The run cannot vouch for the patch: it {verdict.objection}."
+    return _Ruling("inconclusive", summary, verdict.verification)

@@ -70,6 +70,8 @@ def _choices(report: Report) -> Iterator[str]:
         yield f"**Choice {choice.number}:** {_prose(wording.choice(choice))}"
         for evidence in choice.evidence:
             yield f"In its favour: {_prose(evidence)}"
+        for difference in choice.differences:
+            yield f"Measured: {_prose(difference)}"
         yield fenced(choice.diff, "diff")
     if report.question and others:
         yield _prose(wording.how_to_choose(report))

@@ -128,6 +128,7 @@ def _question(report: Report) -> Iterator[str]:
     for choice in wording.other_choices(report):
         said = [f"Choice {choice.number}: {wording.choice(choice)}"]
         said += [f"In its favour: {each}" for each in choice.evidence]
+        said += [f"Measured: {difference}" for difference in choice.differences]
         yield "\n".join([*map(wording.one_line, said), _diff(choice.diff)])
 
 

@@ -112,6 +112,7 @@ def _question(report: Report) -> Iterator[Iterable[Text]]:
 def _choice(choice: Choice, indent: str, *, loss: bool) -> Iterator[Text]:
     """What stands under a choice's title."""
     said = [choice.when, *(f"in its favour: {each}" for each in choice.evidence)]
+    said += choice.differences
     if loss:
         said.append(wording.last_loss(choice))
     yield from (Text(indent + wording.one_line(line)) for line in said if line)

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Iterable
 
 from autofix.model.report import Agreement, Attempt, Choice, Finding, Location, Report
 
@@ -221,3 +222,10 @@ def traceback(report: Report) -> str:
     if explained and report.status != "inconclusive":
         return ""
     return _KERNEL_FRAME.sub(r"In [\1]", _COLOUR.sub("", report.run.traceback)).rstrip()
+
+
+def listed(names: Iterable[str]) -> str:
+    quoted = [each if " " in each else f"`{each}`" for each in dict.fromkeys(names)]
+    if len(quoted) > 3:
+        return f"{', '.join(quoted[:2])} and {len(quoted) - 2} more"
+    return " and ".join(filter(None, (", ".join(quoted[:-1]), quoted[-1])))

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from autofix.flow.case import Case
-from autofix.rules.base import Diagnosis
+from autofix.rules.base import Symptom
 
 
 @cache
@@ -21,15 +21,15 @@ def _functions(name: str) -> list[Callable[[Case], Any]]:
     return [getattr(module, name) for module in modules if hasattr(module, name)]
 
 
-def error(case: Case) -> Diagnosis | None:
+def error(case: Case) -> Symptom | None:
     """The cause of the run's fault; None if it has none, or it turns out not to be autograd's."""
     if case.trace.fault is None:
         return None
-    found: Diagnosis | None = next(
+    found: Symptom | None = next(
         filter(None, (each(case) for each in _functions("diagnose"))), None
     )
     return found
 
 
-def quiet_faults(case: Case) -> list[Diagnosis]:
+def quiet_faults(case: Case) -> list[Symptom]:
     return [found for inspect in _functions("inspect") for found in inspect(case)]

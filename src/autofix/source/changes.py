@@ -57,7 +57,7 @@ def between(before: Project, after: Project) -> Changes:
     added: list[Statement] = []
     removed: list[Statement] = []
     for unit in dict.fromkeys([*after.changed(), *before.changed()]):
-        old, new = _statements(before, unit), _statements(after, unit)
+        old, new = statements(before, unit), statements(after, unit)
         keys = ([(each.code, each.in_loop) for each in side] for side in (old, new))
         for tag, start, end, new_start, new_end in lines.compare(*keys):
             if tag != "equal":
@@ -66,7 +66,7 @@ def between(before: Project, after: Project) -> Changes:
     return Changes(added, removed)
 
 
-def _statements(project: Project, unit: str) -> list[Statement]:
+def statements(project: Project, unit: str) -> list[Statement]:
     try:
         return _parsed(unit, project.parseable(unit))
     except UsageError:  # a new file

@@ -6,6 +6,7 @@ from typing import Self
 
 import libcst as cst
 
+from autofix.model.decision import Prediction
 from autofix.source import layout, names
 from autofix.source.code import Code, Node, Site, Source, Statement
 
@@ -24,6 +25,7 @@ class Edit:
         self._void = False
         #: The guilty expression, where only trying the edit could tell which one it is.
         self.cause: Site | None = None
+        self.prediction = Prediction()
 
     def changes(self) -> dict[str, str] | None:
         """The new text of each unit; None if the edit is empty, void or overlaps itself."""
@@ -44,6 +46,10 @@ class Edit:
 
     def blame(self, node: Node, label: str) -> Self:
         self.cause = self.code.site(node, label)
+        return self
+
+    def predicting(self, prediction: Prediction) -> Self:
+        self.prediction = prediction
         return self
 
     def named(self, title: str) -> Self:

@@ -18,13 +18,6 @@ def merge(base: str, ours: str, theirs: str) -> str | None:
     return "".join(result)
 
 
-def carry_line(old: str, new: str, line: int) -> int:
-    """Where a line of the old text stands in the new."""
-    return (
-        line if old == new else lines.trace_back(lines.split(new), lines.split(old), line - 1) + 1
-    )
-
-
 def _hunks(base: list[str], other: list[str]) -> list[_Hunk]:
     steps = lines.compare(base, other)
     return [(a, b, other[c:d]) for tag, a, b, c, d in steps if tag != "equal"]

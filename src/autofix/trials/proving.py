@@ -1,207 +1,201 @@
 """Make the runs that the verifier asks for. It judges them; nothing here does."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
-from autofix.model.decision import Expectation, Keeps
-from autofix.model.reference import TOLERANT, UNCHANGED, Reference
+from autofix.model.decision import Level
+from autofix.model.reference import TOLERANT, UNCHANGED, Reference, past
 from autofix.model.trace import Trace
-from autofix.model.verdict import Verdict
-from autofix.source import changes, merge
+from autofix.source import changes
 from autofix.source.project import Project
 from autofix.trials.runs import SECONDS, SECONDS_TO_SCREEN, Run, Trials, Watch
 from autofix.verify import reach, verifier
+from autofix.verify.behaviour import Behaviour
+from autofix.verify.verifier import Verdict
 
 #: Steps in which a candidate may be stopped for leaving its reference. Later, rounding could.
 _EARLY_STEPS = 8
 #: Two runs with the weights held, one after the other, fit beside the long watch.
 _SECONDS_HELD = 0.4 * SECONDS
+#: How many further kinds of fault a run is helped past.
+_MOST_REPAIRS = 3
 
 
 @dataclass(frozen=True)
 class Link:
-    """One edit of a patch: from the source of a faulty run to the next version of it."""
+    """From the source of a faulty run to another version, with what is claimed of that."""
 
     before: Run
     after: Project
-    expect: Expectation
+    #: The earlier source under this repair is what the later may depart from, by `most`.
+    reference: Reference
+    most: Level
+    #: See `verifier.Claim`.
+    needs: frozenset[str] = frozenset()
+    may_starve: bool = False
+    carriers: frozenset[str] = frozenset()
 
 
-def prove(
-    trials: Trials,
-    links: Sequence[Link],
-    foreign_to: Project | None = None,
-    run: Run | None = None,
-    *,
-    screening: bool = False,
-) -> tuple[Run, Verdict]:
-    """Run the last version of the source, and judge the edits that led to it.
+class Proof:
+    """The runs for one link. With `screening`, they go only a few steps past the fault."""
 
-    Each edit is compared with its reference while repairs stand in for the edits after it, so
-    that the comparisons form a chain from the original to the patched script. `foreign_to` is the
-    original under someone else's patch, which may change anything; `run` is one made already.
-    When `screening`, the runs go only a few steps past the fault.
-    """
-    foreign, project = foreign_to is not None, links[-1].after
-    changed = changes.between(foreign_to or links[0].before.project, project)
-    chain = _Chain(trials, _collapsed(links), screening, foreign)
-    if run is not None:
-        chain.watch = replace(run.watch, statements=())
-    run = run or chain.run_last(changed)
-    claims = chain.claims(run)
-    if run.trace.fault is not None:
-        claims = claims[-1:]
-    unseen = _unseen(trials, links[0], run, changed, foreign_to) if run.trace.clean else ""
-    compiled = partial(_compiled, trials, run)
-    edited = [each.lines for each in changed.written]
-    return run, verifier.judge(run.trace, claims, unseen, compiled, edited)
+    def __init__(
+        self,
+        trials: Trials,
+        link: Link,
+        original: Project,
+        *,
+        screening: bool = False,
+        foreign: bool = False,
+        since: int = 0,
+    ) -> None:
+        """A `foreign` patch may change anything. `since` is the pass of an earlier link's fault."""
+        self._trials, self._link, self._original = trials, link, original
+        self._foreign = foreign
+        self._changed = changes.between(original, link.after)
+        self._watch = Watch(
+            since=max(since, link.before.trace.went_wrong_at),
+            seconds=SECONDS_TO_SCREEN if screening else None,
+            short_epochs=link.before.watch.short_epochs,
+        )
+        required = self._changed.added if foreign else self._changed.written
+        self._statements = tuple(statement.lines for statement in required)
 
+    def start(self) -> None:
+        """Begin the patched run, if there is room for it beside the runs that are under way."""
+        self._trials.prefetch(self._link.after, replace(self._watch, statements=self._statements))
 
-def run_foreign(trials: Trials, link: Link) -> Run:
-    """The run of someone else's patch that `prove` would make, with no verdict yet."""
-    changed = changes.between(link.before.project, link.after)
-    return _Chain(trials, [link], screening=False, foreign=True).run_last(changed)
-
-
-def _compiled(trials: Trials, run: Run) -> Trace | None:
-    compiled = trials.compiled(run)
-    return compiled.trace if compiled else None
-
-
-def _unseen(
-    trials: Trials, first: Link, run: Run, changed: changes.Changes, foreign_to: Project | None
-) -> str:
-    not_run = {tuple(each) for each in run.trace.not_run}
-    if not_run and "script" in run.trace.features:  # TorchScript runs no line of Python
-        not_run = {
-            tuple(e)
-            for e in trials.run(run.project, replace(run.watch, unscripted=True)).trace.not_run
-        }
-    idle_before: set[tuple[object, ...]] = set()
-    if foreign_to and changed.removed and (not_run or not run.trace.finished):
-        removed = tuple(each.lines for each in changed.removed)
-        watch = replace(run.watch, repairs=first.expect.reference, traced=False, statements=removed)
-        idle_before = {tuple(e) for e in trials.run(foreign_to, watch).trace.not_run}
-    idle_code = {each.code for each in changed.removed if each.lines in idle_before}
-    return reach.unseen(
-        run.trace,
-        added=[e.line for e in changed.added if e.lines in not_run and e.code not in idle_code],
-        removed=[each.line for each in changed.removed if each.lines in idle_before],
-        lengths=[each.line for each in changed.may_set_the_length()] if foreign_to else [],
-    )
-
-
-def _collapsed(links: Sequence[Link]) -> list[Link]:
-    """Edits in a row that have the same exact reference are compared with it together."""
-    merged: list[Link] = []
-    for link in links:
-        last, expect = merged[-1] if merged else None, link.expect
-        if last and last.expect.reference == expect.reference:
-            if last.expect.keeps is expect.keeps is Keeps.TRAINING:
-                both = replace(
-                    expect,
-                    same_output=expect.same_output and last.expect.same_output,
-                    carriers=expect.carriers | last.expect.carriers,
-                )
-                merged[-1] = Link(last.before, link.after, both)
-                continue
-        merged.append(link)
-    return merged
-
-
-class _Chain:
-    def __init__(self, trials: Trials, links: list[Link], screening: bool, foreign: bool) -> None:
-        self._trials, self._links, self._foreign = trials, links, foreign
-        since = max(each.before.trace.went_wrong_at for each in links)
-        short = any(each.before.watch.short_epochs for each in links)
-        seconds = SECONDS_TO_SCREEN if screening else None
-        self.watch = Watch(since=since, seconds=seconds, short_epochs=short)
-
-    def run_last(self, changed: changes.Changes) -> Run:
-        required = changed.added if self._foreign else changed.written
-        watch = replace(self.watch, statements=tuple(each.lines for each in required))
-        trials, last, position = self._trials, self._links[-1], len(self._links) - 1
-        exact = last.expect.keeps is Keeps.TRAINING
-        reference = self._reference(position, held=not exact)
+    def run(self) -> Run:
+        """The patched script as it is. Its reference runs beside it."""
+        trials, link = self._trials, self._link
+        watch = replace(self._watch, statements=self._statements)
+        reference = link.before.project, self._aside(link.reference)
         known = trials.known(*reference)
-        if not exact and watch.seconds is None and not self._foreign and trials.parallel > 1:
-            trials.start(last.after, watch)
-            trials.run(*reference)
-            trials.run(last.after, self._patched_watch(position, True, watch))
+        if link.most > Level.OUTPUT and watch.seconds is None and trials.parallel > 1:
+            if not self._foreign and trials.any_ran_out_of_time:
+                trials.start(link.after, watch)
+                trials.run(link.before.project, self._aside(link.reference, held=True))
+                trials.run(link.after, self._aside(UNCHANGED, True, self._statements))
         elif known is None:
             trials.prefetch(*reference)
-        elif exact and not self._foreign:
+        elif link.most <= Level.OUTPUT and not self._foreign and known.trace.clean:
             steps = known.trace.steps[:_EARLY_STEPS]
-            sizes = (sum(e[0] for e in step.gradients.values() if e) for step in steps)
+            sizes = (sum(s[0] for s in step.gradients.values() if s) for step in steps)
             watch = replace(watch, expected=tuple(sizes))
-        return trials.run(last.after, watch)
+        return trials.run(link.after, watch)
 
-    def claims(self, run: Run) -> list[verifier.Claim]:
-        return [self._claim(position, run) for position in range(len(self._links))]
+    def trace_past(self, run: Run, later: Reference) -> Trace:
+        """How the patched script trains, with a repair standing in for the edits still to come."""
+        return self._behaviours(run, later)[0].live()
 
-    def _claim(self, position: int, run: Run) -> verifier.Claim:
-        link, trials = self._links[position], self._trials
+    def verdict(self, run: Run, later: Reference = UNCHANGED) -> Verdict:
+        link = self._link
+        patched, reference = self._behaviours(run, later)
+        claim = verifier.Claim(
+            link.before.trace,
+            patched,
+            reference,
+            link.reference.title,
+            link.most,
+            self._leaking,
+            link.needs,
+            link.may_starve,
+            link.carriers,
+        )
+        unseen = self._unseen(run) if run.trace.clean else ""
+        edited = [statement.lines for statement in self._changed.written]
+        return verifier.judge(run.trace, claim, unseen, partial(self._compiled, run), edited)
 
-        def as_far_as_the_changes(project: Project, watch: Watch) -> Trace:
-            seen = trials.run(project, watch).trace
-            if seen.clean and not seen.finished and len(seen.passes) < run.trace.covered_at + 2:
-                # Its budget ended before the patch's last changed line had run.
-                return trials.run(project, replace(watch, since=run.trace.covered_at)).trace
-            return seen
-
-        def patched(held: bool) -> Trace:
-            if link is self._links[-1] and not held:
-                return run.trace
-            watch = self._patched_watch(position, held, run.watch)
-            return as_far_as_the_changes(link.after, watch)
-
-        def reference(held: bool, again: bool = False) -> Trace:
-            project, watch = self._reference(position, held)
-            return as_far_as_the_changes(project, replace(watch, again=again))
-
-        def leaking() -> Trace:
-            project, repairs = link.before.project, link.expect.reference
-            if repairs.cut:  # it would cut the leak too
-                repairs = replace(repairs, cut=False).joined(TOLERANT)
-            watch = self._watch(project, repairs, position, held=False)
-            return trials.run(
-                project, replace(watch, since=max(watch.since, 24), seconds=None, brief=True)
-            ).trace
-
-        repeated = partial(reference, False, again=True)
-        return verifier.Claim(link.expect, link.before.trace, patched, reference, repeated, leaking)
-
-    def _patched_watch(self, position: int, held: bool, last: Watch) -> Watch:
-        link = self._links[position]
-        statements = last.statements if link is self._links[-1] else ()
-        return replace(self._watch(link.after, UNCHANGED, position, held), statements=statements)
-
-    def _reference(self, position: int, held: bool) -> tuple[Project, Watch]:
-        link = self._links[position]
-        project = link.before.project
-        return project, self._watch(project, link.expect.reference, position, held)
-
-    def _watch(self, project: Project, repairs: Reference, position: int, held: bool) -> Watch:
-        own = self._links[position].expect.reference
-        for later in self._links[position + 1 :]:
-            carry = partial(_carry, later.before.project, project)
-            stand_in = later.expect.reference.moved(carry)
+    def _behaviours(self, run: Run, later: Reference) -> tuple[Behaviour, Behaviour]:
+        link, own = self._link, self._link.reference
+        if later != UNCHANGED:
             # Cutting spent graphs acts on every old value, so it must treat both sides alike.
-            if stand_in.cut and own.keep:
-                stand_in = replace(stand_in, cut=False).joined(TOLERANT)
-            repairs = repairs.joined(replace(stand_in, cut=stand_in.cut or own.cut))
-        unscripted = any(each.before.watch.unscripted for each in self._links)
-        watch = replace(self.watch, repairs=repairs, traced=False, held=held, unscripted=unscripted)
+            if later.cut and own.keep:
+                later = replace(later, cut=False).joined(TOLERANT)
+            later = replace(later, cut=later.cut or own.cut)
+
+        @cache
+        def patched(held: bool) -> Trace:
+            if later == UNCHANGED:
+                watch = self._aside(later, held, self._statements)
+                return self._made(link.after, watch, run) if held else run.trace
+            return self._helped(link.after, self._aside(later, held), run)
+
+        @cache
+        def reference(held: bool, again: bool = False) -> Trace:
+            watch = replace(self._aside(own.joined(later), held), again=again)
+            return self._helped(link.before.project, watch, run)
+
+        live = partial(patched, False)
+        return Behaviour(live, partial(patched, True), live), Behaviour(
+            partial(reference, False), partial(reference, True), partial(reference, False, True)
+        )
+
+    def _helped(self, project: Project, watch: Watch, run: Run) -> Trace:
+        """With further repairs, if it meets a fault that those so far do not cover."""
+        seen = self._made(project, watch, run)
+        for _ in range(_MOST_REPAIRS if watch.repairs.to_json() else 0):
+            wider = watch.repairs.joined(TOLERANT if seen.met_a_spoilt_graph else past(seen.fault))
+            if wider == watch.repairs:
+                break
+            watch = replace(watch, repairs=wider)
+            seen = self._made(project, watch, run)
+        return seen
+
+    def _made(self, project: Project, watch: Watch, run: Run) -> Trace:
+        seen = self._trials.run(project, watch).trace
+        if seen.clean and not seen.finished and len(seen.passes) < run.trace.covered_at + 2:
+            # Its budget ended before the patch's last changed line had run.
+            return self._trials.run(project, replace(watch, since=run.trace.covered_at)).trace
+        return seen
+
+    def _aside(
+        self,
+        repairs: Reference,
+        held: bool = False,
+        statements: tuple[tuple[str, int, int], ...] = (),
+    ) -> Watch:
+        """For a run that is only compared with another."""
+        unscripted = self._link.before.watch.unscripted
+        watch = replace(self._watch, repairs=repairs, traced=False, held=held)
+        watch = replace(watch, unscripted=unscripted, statements=statements)
         if watch.seconds is not None or self._foreign:
             return watch
         # Beside the long watch of one of our own patches, the other runs get the time that is free.
-        if self._trials.parallel == 1:
+        if self._trials.parallel == 1 or (self._link.most > Level.OUTPUT and not held):
             return replace(watch, seconds=SECONDS_TO_SCREEN)
         return replace(watch, seconds=_SECONDS_HELD if held else None)
 
+    def _leaking(self) -> Trace:
+        repairs = self._link.reference
+        if repairs.cut:  # it would cut the leak too
+            repairs = replace(repairs, cut=False).joined(TOLERANT)
+        watch = self._aside(repairs)
+        watch = replace(watch, since=max(watch.since, 24), seconds=None, brief=True)
+        return self._trials.run(self._link.before.project, watch).trace
 
-def _carry(old: Project, new: Project, unit: str, line: int) -> int:
-    if unit not in (*old.changed(), *new.changed()):
-        return line
-    return merge.carry_line(old.text(unit), new.text(unit), line)
+    def _compiled(self, run: Run) -> Trace | None:
+        compiled = self._trials.compiled(run)
+        return compiled.trace if compiled else None
+
+    def _unseen(self, run: Run) -> str:
+        trials, changed = self._trials, self._changed
+        seen = run.trace
+        if seen.not_run and "script" in seen.features:  # TorchScript runs no line of Python
+            seen = trials.run(run.project, replace(run.watch, unscripted=True)).trace
+        not_run = set(map(tuple, seen.not_run))
+        idle_before: set[tuple[object, ...]] = set()
+        if self._foreign and changed.removed and (not_run or not run.trace.finished):
+            removed = tuple(statement.lines for statement in changed.removed)
+            repairs = self._link.reference if self._link.before.project is self._original else None
+            watch = replace(
+                run.watch, repairs=repairs or TOLERANT, traced=False, statements=removed
+            )
+            idle_before = set(map(tuple, trials.run(self._original, watch).trace.not_run))
+        idle_code = {s.code for s in changed.removed if s.lines in idle_before}
+        return reach.unseen(
+            run.trace,
+            added=[s.line for s in changed.added if s.lines in not_run and s.code not in idle_code],
+            removed=[s.line for s in changed.removed if s.lines in idle_before],
+            lengths=[s.line for s in changed.may_set_the_length()] if self._foreign else [],
+        )

@@ -21,8 +21,8 @@ _ZERO = [0.0] * 5
 
 @dataclass
 class Comparison:
-    #: How many steps of the busiest optimizer were compared.
-    steps: int = 0
+    #: How many steps of each optimizer were compared.
+    steps: dict[int, int] = field(default_factory=dict)
     parameters: list[Agreement] = field(default_factory=list)
     #: A difference in something other than a gradient.
     mismatch: str = ""
@@ -82,7 +82,7 @@ def compare(run: Trace, reference: Trace, spared: int = 0) -> Comparison:
         if got.weights and _other_weights(got, expected, count, reference):
             result.weights_differ = True
         largest = max(largest, gap)
-        result.steps = max(result.steps, count)
+        result.steps[got.optimizer] = count
         for key, each in differences.items():
             worst[key] = max(each, worst.get(key, 0.0))
     result.parameters = [
@@ -92,6 +92,20 @@ def compare(run: Trace, reference: Trace, spared: int = 0) -> Comparison:
         for key, each in worst.items()
     ]
     return result
+
+
+def other_buffers(run: Trace, reference: Trace) -> tuple[str, ...]:
+    """The names of those that differ at the first step where any do."""
+    for _, got, expected in paired_steps(run, reference):
+        shared = (name for name in got.buffers if name in expected.buffers)
+        if differing := tuple(
+            name
+            for name in shared
+            if got.buffers[name] != expected.buffers[name]
+            and _distance(got.buffers[name], expected.buffers[name], 0.0) > tolerance(reference)
+        ):
+            return differing
+    return ()
 
 
 def paired_steps(run: Trace, reference: Trace) -> list[tuple[int, Step, Step]]:

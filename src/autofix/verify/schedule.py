@@ -61,14 +61,14 @@ def _same(a: object, b: object) -> bool:
     return a == b
 
 
-def same_parameters(run: Trace, reference: Trace, releases: frozenset[str]) -> str:
+def same_parameters(run: Trace, reference: Trace) -> str:
     """Every parameter that gets a gradient at a step of the reference gets one here."""
     for count, got, expected in gradients.paired_steps(run, reference):
         if got.optimizer == BY_HAND:
             continue
         largest = max((each[0] for each in expected.gradients.values() if each), default=0.0)
         for key, sketch in expected.gradients.items():
-            if sketch and sketch[0] > 1e-3 * largest and key not in releases:
+            if sketch and sketch[0] > 1e-3 * largest:
                 if key not in got.gradients:
                     return f"leaves `{reference.name(key)}` without a gradient at step {count}"
     return ""

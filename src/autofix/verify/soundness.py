@@ -1,12 +1,10 @@
 """What must hold of a patched run by itself. Each check returns what is wrong, or ""."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from autofix.flow import growth
-from autofix.model.decision import Expectation
-from autofix.model.trace import Stack, Step, Trace, last_part
+from autofix.model.trace import Step, Trace, last_part
 from autofix.verify import gradients
 
 
@@ -123,27 +121,10 @@ def _keep_graphs(original: Trace, before: Trace) -> set[str]:
     return set(map(last_part, paths))
 
 
-def keeps_losses_apart(run: Trace, expect: Expectation) -> str:
-    """No loss feeds another optimizer's step."""
-    if not expect.separate:
-        return ""
-    users: dict[Stack, set[int]] = defaultdict(set)
-    for step in run.steps:
-        for source in step.sources:
-            users[run.passes[source].stack].add(step.optimizer)
-    for step in run.steps:
-        sites = {run.passes[source].stack for source in step.sources}
-        shared = [site for site in sites if len(users[site]) > 1]
-        if shared and len(sites) > 1:
-            name = run.name(next(iter(step.gradients)))
-            return f"lets the loss of line {shared[0][-1].line} into another optimizer's `{name}`"
-    return ""
-
-
-def keeps_the_past(run: Trace, before: Trace, expect: Expectation) -> str:
-    """The steps that the original completed have the gradients that they had."""
+def changed_past(run: Trace, before: Trace) -> str:
+    """How the steps that the original completed before its fault now differ."""
     # Steps that took their gradients through old weights completed, but were wrong already.
-    if expect.changes_past or before.hidden or any(each.outdated for each in before.passes):
+    if before.fault is None or before.hidden or any(made.outdated for made in before.passes):
         return ""
     result = gradients.compare(run, before)
     return "" if result.may_be_drift else result.complaint()

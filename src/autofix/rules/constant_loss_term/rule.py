@@ -1,25 +1,20 @@
 """A term of the loss has been cut from the graph: it shows in the total and trains nothing."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import partial
 
-from autofix.edits.reopening import reopen
 from autofix.flow import severing
 from autofix.flow.case import Case
-from autofix.model.decision import Expectation, Keeps, Reading
-from autofix.model.reference import UNCHANGED, Place, Reference
+from autofix.flow.slice import Slice
+from autofix.model.decision import Level
+from autofix.model.reference import Place, Reference
 from autofix.model.trace import Cut, Stack
-from autofix.rules.base import Diagnosis, Remedy
-from autofix.source.edit import Edit
+from autofix.rules.base import Symptom
 from autofix.verify import gradients
 
 RULE = "constant-loss-term"
-_KEEP = Reading("keep the term's graph")
-_TRAINS = Expectation(UNCHANGED, Keeps.LOSSES, changes_past="the term now trains")
 
 
-def inspect(case: Case) -> Iterator[Diagnosis]:
+def inspect(case: Case) -> Iterator[Symptom]:
     found: dict[Stack, tuple[list[Cut], Stack]] = {}
     trained = case.trace.trained
     for done, each in enumerate(p for p in case.trace.passes if p.call == "backward"):
@@ -33,16 +28,15 @@ def inspect(case: Case) -> Iterator[Diagnosis]:
     for cuts, where in found.values():
         if cuts[0].kind == "rebuilt" and not _only_shows_in_the_loss(case, cuts):
             continue
-        needs = frozenset(key for each in cuts for key in each.parameters)
-        expect = replace(_TRAINS, needs=needs)
         first = next(each for each in cuts if each.parameters or each.kind == "grad")
-        yield Diagnosis(
+        yield Symptom(
             rule=RULE,
             severity="warning",
             message="a term of the loss is cut from the graph, so it trains nothing",
             cause=case.code.site(severing.blame(case, first), "drops the graph"),
             related=[case.code.site(where, "enters the loss as a constant")],
-            remedies=[Remedy(_KEEP, partial(_reopens, case, cuts), expect)],
+            slice=Slice(routes=[cuts]),
+            concerns=Level.PATHS,
             advice="Keep the term a tensor with its graph, or leave it out of the loss.",
         )
 
@@ -65,8 +59,4 @@ def _only_shows_in_the_loss(case: Case, cuts: list[Cut]) -> bool:
     shifted = case.survey(Reference("the original, with other numbers", shift=places))
     pairs = zip(shifted.passes, case.trace.passes, strict=False)
     steps = gradients.compare(shifted, case.trace)
-    return any(a.loss != b.loss for a, b in pairs) and steps.agrees and steps.steps > 0
-
-
-def _reopens(case: Case, cuts: list[Cut]) -> Iterator[Edit]:
-    yield reopen(case.edit(), case, list({(c.kind, c.name, c.stack): c for c in cuts}.values()))
+    return any(a.loss != b.loss for a, b in pairs) and steps.agrees and bool(steps.steps)

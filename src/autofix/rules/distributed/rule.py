@@ -1,29 +1,23 @@
 """DistributedDataParallel expects one gradient for each parameter, and gets none or two."""
 
-from collections.abc import Iterator
-from functools import partial
-
 import libcst as cst
 
 from autofix.flow.case import Case
-from autofix.model.decision import Expectation, Fidelity, Keeps, Reading
-from autofix.model.reference import Reference
+from autofix.flow.slice import Slice
+from autofix.intent.doubts import doubt
+from autofix.model.decision import Effect, Level
+from autofix.model.reference import AVERAGED, DIRECT
 from autofix.model.replicas import Member
-from autofix.rules.base import Diagnosis, Remedy
-from autofix.source import names, reentrant
+from autofix.rules.base import Symptom
+from autofix.source import names
 from autofix.source.code import Site
-from autofix.source.edit import Edit
 
 RULE = "distributed"
-_AVERAGED = Reference("the original, averaging gradients without DDP's reducer", average=True)
-_DIRECT = Reference(
-    f"{_AVERAGED.title}, and without checkpoints", average=True, no_checkpoints=True
-)
-_SAME = Expectation(_AVERAGED, Keeps.TRAINING)
+_DIRECT = AVERAGED.joined(DIRECT)
 _FIND_UNUSED = "find_unused_parameters"
 
 
-def diagnose(case: Case) -> Diagnosis | None:
+def diagnose(case: Case) -> Symptom | None:
     if case.fault.kind == "unreduced":
         return _behind_checkpoint(case) or _unused(case)
     if case.fault.kind == "reduced-twice":
@@ -31,76 +25,68 @@ def diagnose(case: Case) -> Diagnosis | None:
     return None
 
 
-def _unused(case: Case) -> Diagnosis:
+def _unused(case: Case) -> Symptom:
     fault = case.fault
     related = [case.code.site(fault.stack, "so the next forward pass fails")]
-    reading = Reading("let DDP find the unused parameters")
+    evidence = []
     for cut in case.trace.cuts:
         # Then they are in use, and the cut may be a mistake that the usual edit would hide.
         if cut.kind in ("detach", "rewrap") and set(cut.parameters) & set(fault.parameters):
             related.append(case.code.site(cut.stack, "what it computes leaves the graph here"))
-            reading = Reading(reading.title, "if they are not meant to train", Fidelity.DEPARTS)
+            evidence = doubt("the script uses them, and then cuts what they compute from the graph")
             break
-    return Diagnosis(
+    return Symptom(
         rule=RULE,
         message=f"DDP waits for a gradient of {_listed(fault.members)}, which never comes",
         cause=_definition(case, "gets no gradient from this step's loss"),
         related=related,
-        remedies=[Remedy(reading, partial(_finding, case), _SAME)],
-        question="Are these parameters meant to get no gradient?" if reading.when else "",
+        evidence=evidence,
+        question="Are these parameters meant to get no gradient?",
+        when={Effect.SAME: "if they are not meant to train"},
         advice=f"Pass `{_FIND_UNUSED}=True` to DDP, or freeze or remove what is never used. "
         "Calling the inner module would leave each rank to train by itself.",
     )
 
 
-def _behind_checkpoint(case: Case) -> Diagnosis | None:
+def _behind_checkpoint(case: Case) -> Symptom | None:
     """Here the parameters are in use, and letting DDP skip them would leave them untrained."""
-    cut_off = [each.stack for each in case.trace.checkpoints if each.is_cut_off]
+    cut_off = [checkpoint for checkpoint in case.trace.checkpoints if checkpoint.is_cut_off]
     if cut_off:
         trained = {each.stack for each in case.survey(_DIRECT).checkpoints if each.has_graph}
-        cut_off = [each for each in cut_off if each in trained]
+        cut_off = [checkpoint for checkpoint in cut_off if checkpoint.stack in trained]
     if not cut_off:
         return None
-    expect = Expectation(
-        _DIRECT,
-        Keeps.TRAINING,
-        same_output=False,
-        changes_past="no gradient came through the checkpoint",
-    )
-    edits = partial(reentrant.switched_off, case.code, cut_off)
-    return Diagnosis(
+    return Symptom(
         rule=RULE,
         message=f"DDP waits for a gradient of {_listed(case.fault.members)}, which never comes",
-        cause=case.code.site(cut_off[0], "builds no graph, as none of its inputs requires grad"),
+        cause=case.code.site(
+            cut_off[0].stack, "builds no graph, as none of its inputs requires grad"
+        ),
         related=[_definition(case, "gets no gradient")],
-        remedies=[Remedy(Reading("checkpoint with a graph"), edits, expect)],
+        slice=Slice(checkpoints=cut_off),
+        concerns=Level.OUTPUT,
         advice="Pass `use_reentrant=False`.",
     )
 
 
-def _ready_twice(case: Case) -> Diagnosis:
+def _ready_twice(case: Case) -> Symptom:
     code, fault = case.code, case.fault
-    stacks = [each.stack for each in case.trace.checkpoints if each.is_reentrant]
+    reentrant = [checkpoint for checkpoint in case.trace.checkpoints if checkpoint.is_reentrant]
     was_written_off = any(each.gradients == 1 for each in fault.members)
     cause = code.site(fault.stack, "brings it a second gradient")
-    remedies = [Remedy(Reading("add the losses up"), partial(_one_backward, case), _SAME)]
     advice = "Add the losses up and call backward once, or put all but the last under `no_sync()`."
     if was_written_off:
         cause = code.site(fault.made, "takes it as unused, since no output of forward leads to it")
-        edits = partial(_not_finding, case)
-        remedies = [Remedy(Reading("let DDP wait for every gradient"), edits, _SAME)]
         advice = f"Use the parameter inside the model's forward, or drop `{_FIND_UNUSED}=True`."
-    if stacks:
-        cause = code.site(stacks[0], "each reentrant call runs a backward pass of its own")
-        edits = partial(reentrant.switched_off, code, stacks)
-        remedies.insert(0, Remedy(Reading("checkpoint within one backward pass"), edits, _SAME))
+    if reentrant:
+        cause = code.site(reentrant[0].stack, "each reentrant call runs a backward pass of its own")
         advice = "Pass `use_reentrant=False` to the checkpoint."
-    return Diagnosis(
+    return Symptom(
         rule=RULE,
         message=f"DDP marks {_listed(fault.members)} as ready twice in one step",
         cause=cause,
         related=[_definition(case, "is marked twice")],
-        remedies=remedies,
+        slice=Slice(passes=case.trace.passes[-1:], checkpoints=reentrant),
         advice=advice,
     )
 
@@ -125,46 +111,3 @@ def _definition(case: Case, label: str) -> Site:
             ):
                 return code.site(statement, label)
     return code.site(case.fault.made, label)
-
-
-def _wrapping_calls(case: Case) -> list[cst.Call]:
-    """The script's own call of DDP, under whatever name it was imported."""
-    node = case.code.at(case.fault.made[-1]) if case.fault.made else None
-    if node is None:
-        return []
-    return [node] if isinstance(node, cst.Call) else case.code.find(node, cst.Call)
-
-
-def _finding(case: Case) -> Iterator[Edit]:
-    for call in _wrapping_calls(case):
-        yield case.edit().set_keyword(call, _FIND_UNUSED, "True")
-    # Where a framework wraps the model, it has a setting of its own.
-    for call in case.calls({"DDPStrategy", "DistributedDataParallelKwargs"}):
-        yield case.edit().set_keyword(call, _FIND_UNUSED, "True")
-    for call in case.calls({"TrainingArguments"}):
-        yield case.edit().set_keyword(call, f"ddp_{_FIND_UNUSED}", "True")
-    for call in case.calls({"Trainer"}):
-        strategy = names.keyword(call, "strategy")
-        if strategy and isinstance(strategy.value, cst.SimpleString):
-            name = f"{strategy.value.raw_value}_{_FIND_UNUSED}_true"
-            yield case.edit().replace(strategy.value, f'"{name}"')
-
-
-def _one_backward(case: Case) -> Iterator[Edit]:
-    code, earlier = case.code, case.trace.passes[-1].stack if case.trace.passes else ()
-    nodes = (code.innermost(stack) for stack in (earlier, case.fault.stack))
-    statements = list(dict.fromkeys(code.statement(each) for each in nodes if each))
-    if len(statements) != 2 or statements[0] not in code.siblings(statements[1]):
-        return
-    calls = [each.value if isinstance(each, cst.Expr) else None for each in statements]
-    first, second = (names.receiver(e) if names.callee(e) == "backward" else None for e in calls)
-    if first is not None and second is not None and names.dotted(first):
-        edit = case.edit().delete(statements[0])
-        total = f"{code.text(first)} + {edit.operand(second)}"
-        yield edit.replace(second, total if second.lpar else f"({total})")
-
-
-def _not_finding(case: Case) -> Iterator[Edit]:
-    for call in _wrapping_calls(case):
-        if argument := names.keyword(call, _FIND_UNUSED):
-            yield case.edit().drop_argument(call, argument)

@@ -1,82 +1,54 @@
 """A value with a graph is computed once and used by every step."""
 
-from collections.abc import Iterator
-from dataclasses import replace
-from functools import partial
-from itertools import islice
-
 import libcst as cst
 
-from autofix.edits import routing, wrapping
-from autofix.edits.leaves import make_leaf
-from autofix.flow import variables
+from autofix.flow import optimizers, variables
 from autofix.flow.case import Case
 from autofix.flow.graph import parameters, sources
+from autofix.flow.slice import Slice
 from autofix.intent import values as intent
-from autofix.model.decision import Evidence, Expectation, Keeps, Reading
-from autofix.model.reference import KEEP_GRAPHS, TOLERANT, constant
-from autofix.model.trace import Node, Stack
-from autofix.rules.base import Diagnosis, Remedy
-from autofix.rules.hoisted_graph.recomputing import recomputes, reordered
+from autofix.model.decision import Effect, Evidence, Level
+from autofix.model.trace import Stack
+from autofix.rules.base import Symptom
 from autofix.source import names
 from autofix.source.code import Statement
-from autofix.source.edit import Edit
-
-_DETACH = Reading("detach it, as this loss trains nothing through it")
 
 
-def diagnose(case: Case) -> Diagnosis | None:
+def diagnose(case: Case) -> Symptom | None:
     code, reuse = case.code, case.reuse
     if case.spoilt_by != "hoisted":
         return None
     untrained = [node for node in reuse.frontier if not parameters(sources([node]))]
     weighed = {node: list(intent.weigh(case, node)) for node in reuse.frontier if not untrained}
-    fixed = [node for node in weighed if any(e.favours == intent.FREEZE for e in weighed[node])]
+    fixed = [node for node in weighed if any(e.favours is Effect.CUT for e in weighed[node])]
     values = untrained or fixed or reuse.frontier
-    held = [each for each in reuse.holders(values) if variables.scope_of(code, each.frame)]
+    held = [holder for holder in reuse.holders(values) if variables.scope_of(code, holder.frame)]
     name = f"`{held[0].path}`" if held else "a value"
-    evidence: list[Evidence] = []
-    if untrained:
-        expect = Expectation(KEEP_GRAPHS, Keeps.TRAINING, needs=parameters(reuse.fresh))
-        remedies = [Remedy(_DETACH, partial(_detaches, case, values), expect)]
-        if lost := [node for node in values if any(e.is_lost for e in sources([node]))]:
-            trains = replace(expect, keeps=Keeps.SCHEDULE, changes_past="the value now trains")
-            remedies.append(Remedy(intent.TRAIN, partial(make_leaf, case, lost[0].stack), trains))
-            evidence = [Evidence(intent.LOST, intent.TRAIN, "it is made from an `nn.Parameter`")]
-    else:
-        remedies, evidence = list(_remedies(case, values)), [e for n in values for e in weighed[n]]
-        if home := routing.idle_part(case):
-            expect = Expectation(TOLERANT, Keeps.TRAINING)
-            idle = Remedy(_DETACH, partial(routing.leave_out, case, home), expect)
-            remedies, evidence = [idle, *remedies], []
-    question = f"Is {name if held else 'this'} a fixed value, or should it follow the weights?"
-    return Diagnosis(
+    evidence = [piece for node in values for piece in weighed.get(node, ())]
+    when = {
+        Effect.CUT: "if it is a fixed target or weight",
+        Effect.RECOMPUTE: Effect.RECOMPUTE.when,
+    }
+    if any(leaf.is_lost for leaf in sources(untrained)):
+        evidence = [Evidence(intent.LOST, Effect.CONNECT, "it is made from an `nn.Parameter`")]
+        when = {Effect.SAME: "if it is fixed", Effect.CONNECT: "if it is meant to train"}
+    elif untrained:
+        when = {}
+    elif optimizers.idle_part(case):
+        evidence = [Evidence(intent.IDLE, Effect.SAME, "no step uses the gradient behind it")]
+    return Symptom(
         rule="hoisted-graph",
         message=f"{name} is computed once, with a graph, and used by every step",
         cause=code.site(_cause(case, values[0].stack), "computed once"),
         related=[code.site(case.fault.stack, "the first step spends its graph; the next needs it")],
-        remedies=remedies,
-        question=question if len(remedies) > 1 else "",
+        slice=Slice(values=values),
+        concerns=Level.NOTHING if untrained else Level.TIMING,
         evidence=evidence,
+        question=f"Is {name if held else 'this'} a fixed value, or should it follow the weights?",
+        when=when,
         advice=f"Detach {name} if it is a fixed target; otherwise compute it inside the loop.",
         extent=len(reuse.frontier),
     )
-
-
-def _remedies(case: Case, values: list[Node]) -> Iterator[Remedy]:
-    every, fresh = parameters(case.fault.nodes), parameters(case.reuse.fresh)
-    # Without an optimizer, no run holds the weights still.
-    keeps = Keeps.PATHS if case.trace.built else Keeps.SCHEDULE
-    again = Expectation(TOLERANT, keeps, needs=every, changes_past=reordered(case, values))
-    yield Remedy(intent.RECOMPUTE, partial(recomputes, case, values), again)
-    if fresh:
-        why = "the value is a constant of the update from its first use on"
-        frozen = Expectation(constant(values), Keeps.TRAINING, needs=fresh, changes_past=why)
-        edits = partial(_detaches, case, values)
-        yield Remedy(intent.FREEZE, edits, frozen)
-        # The first step may need the same value with its graph for another purpose.
-        looser = replace(frozen, reference=TOLERANT, keeps=Keeps.LOSSES, releases=every - fresh)
-        yield Remedy(intent.FREEZE, edits, looser)
 
 
 def _cause(case: Case, made: Stack) -> Statement | Stack:
@@ -91,15 +63,3 @@ def _cause(case: Case, made: Stack) -> Statement | Stack:
         beside = (each for each in every if code.scope(each) is code.scope(loop))
         keeping = [*(each for each in beside if not code.contains(loop, each)), *keeping]
     return keeping[0] if keeping else made
-
-
-def _detaches(case: Case, values: list[Node]) -> Iterator[Edit]:
-    found = wrapping.detaches(case, values)
-    yield from islice(found, 3)
-    if len(values) == 1 and not parameters(sources(values)):
-        # Derivatives may be taken by it, so that it has to go on requiring grad.
-        for node in case.code.along(values[0].stack)[:1]:
-            if value := names.value_of(case.code.statement(node)):
-                edit = case.edit("make the finished tensor the leaf")
-                yield edit.suffix(value, ".detach().requires_grad_()")
-    yield from found

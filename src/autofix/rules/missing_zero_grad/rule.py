@@ -3,31 +3,21 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from itertools import pairwise
 
 from autofix.flow.case import Case
-from autofix.flow.turns import Turn, Turns, inserting
-from autofix.model.decision import Expectation, Fidelity, Keeps, Reading
-from autofix.model.reference import Reference
+from autofix.flow.slice import Slice
+from autofix.flow.turns import Order, Turn, Turns, inserting
+from autofix.model.decision import Level
 from autofix.model.trace import BY_HAND, Pass, Stack
-from autofix.rules.base import Diagnosis, Remedy
-from autofix.rules.missing_zero_grad.edits import clearings
+from autofix.rules.base import Symptom
 
-_ONCE = Reading("clear the gradients once per step")
-_ALL_PASSES = Reading(
-    "clear the gradients before the first backward pass that feeds the step",
-    "if the step is to use all of those passes",
-    Fidelity.DEPARTS,
-)
-_OWN_PASSES = Reading(
-    "clear the gradients just before the optimizer's own backward pass",
-    "if the earlier passes serve something else",
-    Fidelity.DEPARTS,
-)
+_ONCE = "clear the gradients once per step"
+_ALL_PASSES = "clear the gradients before the first backward pass that feeds the step"
+_OWN_PASSES = "clear the gradients just before the optimizer's own backward pass"
 
 
-def inspect(case: Case) -> Iterator[Diagnosis]:
+def inspect(case: Case) -> Iterator[Symptom]:
     turns = Turns(case.trace)
     # Optimizers that take turns on one line share one fault.
     by_line: dict[Stack, list[Turn]] = defaultdict(list)
@@ -36,16 +26,15 @@ def inspect(case: Case) -> Iterator[Diagnosis]:
             blamed = turn.passes[-1] if number == BY_HAND else turn.step
             by_line[blamed.stack[-1:]].append(turn)
     for found in by_line.values():
-        remedies = _remedies(case, turns, found)
         blamed = found[0].passes[-1] if found[0].step.optimizer == BY_HAND else found[0].step
-        question = "Is this step to use the earlier backward passes too?"
-        yield Diagnosis(
+        yield Symptom(
             rule="missing-zero-grad",
             severity="warning",
             message="gradients are not cleared between steps, so a step repeats earlier ones",
             cause=case.code.site(blamed.stack, "uses gradients that an earlier step has used"),
-            remedies=remedies,
-            question=question if len(remedies) > 1 else "",
+            slice=Slice(orders=_orders(turns, found)),
+            concerns=Level.PATHS,
+            question="Is this step to use the earlier backward passes too?",
             advice="Call `zero_grad()` once per step: before backward, or after the step.",
         )
 
@@ -73,8 +62,10 @@ def _piles_up_in_closure(turns: Turns, turn: Turn) -> bool:
     )
 
 
-def _remedies(case: Case, turns: Turns, found: list[Turn]) -> list[Remedy]:
-    def remedy(reading: Reading, chosen: list[Turn]) -> Remedy:
+def _orders(turns: Turns, found: list[Turn]) -> list[Order]:
+    """A clearing is due before the first of the passes that are the step's own."""
+
+    def order(title: str, chosen: list[Turn], when: str = "") -> Order:
         # With no accumulation, passes from a time when only others stepped are not its own.
         spent = (_is_spent(turns, earlier, each) for each in chosen for earlier in each.passes[:-1])
         always = any(len(each.passes) == 1 for each in chosen) and all(spent)
@@ -83,25 +74,23 @@ def _remedies(case: Case, turns: Turns, found: list[Turn]) -> list[Remedy]:
             for turn in chosen
             for place in inserting("clear", turn.step.optimizer, "before", turn.passes[:1], always)
         )
-        title = "the original, clearing the gradients once per step"
-        expect = Expectation(
-            Reference(title, insert=tuple(dict.fromkeys(places))),
-            Keeps.TRAINING,
-            changes_past="each step now uses only its own gradients",
-        )
-        return Remedy(reading, partial(clearings, case, turns, chosen[0]), expect)
+        how, due = "clearing the gradients once per step", tuple(dict.fromkeys(places))
+        return Order(title, how, due, step=chosen[0].step, when=when)
 
     turn, attacks = found[0], _attacks(turns, found[0])
     own = [replace(each, passes=_own_passes(turns, each, attacks)) for each in found]
     if own[0].passes == turn.passes:
-        return [remedy(_ONCE, own)]
+        return [order(_ONCE, own)]
     if (kept := _as_a_partner_does(turns, turn)) == turn.passes:
-        return [remedy(_ONCE, found)]
+        return [order(_ONCE, found)]
     others = turn.passes[: -len(own[0].passes)]
     alone = not turns.other_users(turn.passes[-1], turn.step.optimizer)
     if kept is None and alone and all(_is_spent(turns, each, turn) for each in others):
-        return [remedy(_ONCE, own)]
-    return [remedy(_OWN_PASSES, own), remedy(_ALL_PASSES, found)]
+        return [order(_ONCE, own)]
+    return [
+        order(_OWN_PASSES, own, "if the earlier passes serve something else"),
+        order(_ALL_PASSES, found, "if the step is to use all of those passes"),
+    ]
 
 
 def _own_passes(turns: Turns, turn: Turn, attacks: set[Stack]) -> list[Pass]:

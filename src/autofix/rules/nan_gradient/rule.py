@@ -2,25 +2,19 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import partial
 
 from autofix.flow.case import Case
-from autofix.model.decision import Expectation, Fidelity, Keeps, Reading
+from autofix.flow.non_finite import Hazard, expressions, hazard, plain_name
+from autofix.flow.slice import Slice
+from autofix.intent.doubts import doubt
+from autofix.model.decision import Effect, Level
 from autofix.model.non_finite import NonFinite
 from autofix.model.reference import Reference
 from autofix.model.trace import BY_HAND, Trace
-from autofix.rules.base import Diagnosis, Remedy
-from autofix.rules.nan_gradient import guarding
-from autofix.rules.nan_gradient.operations import Hazard, expressions, hazard, plain_name
+from autofix.rules.base import Symptom
 from autofix.source.code import Site
 
 RULE = "nan-gradient"
-_EXACT = Expectation(
-    Reference("the original, taking zero times NaN and infinite slopes as 0", absorb=True),
-    Keeps.TRAINING,
-    changes_past="their gradients were not finite",
-)
 #: Gradients that have grown by this factor have diverged, whichever operation then overflows.
 _DIVERGED = 1e4
 #: With this many passes and no step, something is skipping every step.
@@ -28,7 +22,7 @@ _SKIPPED = 4
 _NO_SCRUBBING = "`nan_to_num` on the gradients or a lower rate would not mend it."
 
 
-def inspect(case: Case) -> Iterator[Diagnosis]:
+def inspect(case: Case) -> Iterator[Symptom]:
     trace = case.trace
     passes = _suspect_passes(trace)
     if trace.fault is not None or not passes:
@@ -89,36 +83,28 @@ def _growth(trace: Trace) -> tuple[float, float] | None:
     return (start, sizes[-1]) if start and sizes[-1] > _DIVERGED * max(start, 1e-2) else None
 
 
-def _at_operation(case: Case, found: NonFinite) -> Diagnosis:
-    edits, kind = partial(guarding.edits, case, found), hazard(found)
-    question, remedies = "", []
-    if found.loss_is_finite and found.is_unbounded:
-        question = "The slope really is infinite here. Should these elements get no gradient?"
-        reading = Reading(
-            "take the infinite slope as zero", "if they need not move off it", Fidelity.DEPARTS
-        )
-        remedies = [Remedy(reading, edits, _EXACT)]
-    elif found.loss_is_finite:
-        remedies = [Remedy(Reading("keep NaN and infinity out of the gradient"), edits, _EXACT)]
-        if kind is Hazard.UNIT_RANGE:  # a margin of 1e-6 moves the angle by 1e-3
-            question = "How far from -1 and 1 should the argument be kept?"
-    elif kind is not Hazard.OVERFLOW:
+def _at_operation(case: Case, found: NonFinite) -> Symptom:
+    kind, evidence = hazard(found), []
+    question, when = "How far from its edge should the argument be kept?", ""
+    if not found.loss_is_finite:
         question = "The loss has no value for these inputs. Should it be given one?"
-        reading = Reading(
-            "give the operation a finite value there",
-            "if such inputs are to be expected",
-            Fidelity.DEPARTS,
-        )
-        remedies = [Remedy(reading, edits, replace(_EXACT, same_output=False))]
-        if kind is not Hazard.DATA:
-            remedies.append(Remedy(reading, edits, replace(_EXACT, keeps=Keeps.SCHEDULE)))
-    return Diagnosis(
+        evidence, when = doubt("a guard invents a value"), "if such inputs are to be expected"
+    elif found.is_unbounded:
+        question = "The slope really is infinite here. Should these elements get no gradient?"
+        evidence, when = doubt("a guard invents a slope"), "if they need not move off it"
+    is_hopeless = kind is Hazard.OTHER or (kind is Hazard.OVERFLOW and not found.loss_is_finite)
+    # A guard on missing data may only hide what the loss never sees.
+    concerns = Level.OUTPUT if kind is Hazard.DATA else Level.VALUES
+    return Symptom(
         rule=RULE,
         message=_message(found),
         cause=_site(case, found),
         related=_effect(case),
-        remedies=[] if kind is Hazard.OTHER else remedies,
+        slice=None if is_hopeless else Slice(non_finite=found),
+        concerns=Level.NOTHING if found.loss_is_finite else concerns,
+        evidence=evidence,
         question=question,
+        when={Effect.SAME: when} if when else {},
         advice="Keep such values out of the operation's input. A mask on its result comes too "
         f"late, since zero times NaN is NaN. {_NO_SCRUBBING}",
         # Mending one operation may show up another that is further in, on the same line.
@@ -163,51 +149,55 @@ def _effect(case: Case) -> list[Site]:
     return [case.code.site(step.stack, label)]
 
 
-def _bad_data(case: Case, found: NonFinite) -> Diagnosis:
+def _bad_data(case: Case, found: NonFinite) -> Symptom:
     cause, related = _site(case, found), _effect(case)
     if case.code.innermost(found.made):
         cause, related = case.code.site(found.made, "puts it there"), [cause, *related]
-    return Diagnosis(
+    return Symptom(
         rule=RULE,
         message="the data hold NaN or infinity, which spoils the loss and its gradient",
         cause=cause,
         related=related,
+        slice=None,
         advice="Drop those examples, fill the values in, or mask them before the model and the "
         "loss see them. Which is right depends on why they are missing.",
     )
 
 
-def _divergence(case: Case, found: NonFinite | None, growth: tuple[float, float]) -> Diagnosis:
+def _divergence(case: Case, found: NonFinite | None, growth: tuple[float, float]) -> Symptom:
     sites = [*_effect(case), _site(case, found)] if found else _effect(case)
     if len(built := case.trace.built) == 1 and case.code.innermost(built[0]):
         sites.insert(0, case.code.site(built[0], "its steps make the gradient grow"))
-    return Diagnosis(
+    return Symptom(
         rule=RULE,
         message=f"training diverges: the gradient grows from {growth[0]:.3g} to {growth[1]:.3g}, "
         "and then is not finite",
         cause=sites[0],
         related=sites[1:],
+        slice=None,
         advice="No single operation is at fault. Check the learning rate, the scale of the data "
         "and the sign of the loss.",
     )
 
 
-def _spoilt_weight(case: Case, found: NonFinite) -> Diagnosis:
-    return Diagnosis(
+def _spoilt_weight(case: Case, found: NonFinite) -> Symptom:
+    return Symptom(
         rule=RULE,
         message="a weight is NaN or infinite before its gradient is",
         cause=_site(case, found),
         related=_effect(case),
+        slice=None,
         advice="Check how the weight is initialised and what writes to it. In half precision, an "
         "optimizer's `eps` may round to zero.",
     )
 
 
-def _unlocated(case: Case) -> Diagnosis:
-    return Diagnosis(
+def _unlocated(case: Case) -> Symptom:
+    return Symptom(
         rule=RULE,
         message="a step uses a gradient that is not finite, or too large to measure",
         cause=_effect(case)[0],
+        slice=None,
         advice="A second run found no operation of the backward pass that makes it so. Check what "
         "changes the gradients before the step, and the scale of the loss.",
     )

@@ -7,15 +7,13 @@ import libcst as cst
 
 from autofix.flow import optimizers
 from autofix.flow.case import Case
-from autofix.model.decision import Expectation, Keeps, Reading
-from autofix.model.reference import UNCHANGED
+from autofix.flow.slice import Slice
 from autofix.model.trace import Pass
-from autofix.rules.base import Diagnosis, Remedy
+from autofix.rules.base import Symptom
 from autofix.source import names
-from autofix.source.edit import Edit
 
 
-def inspect(case: Case) -> Iterator[Diagnosis]:
+def inspect(case: Case) -> Iterator[Symptom]:
     code, passes = case.code, case.trace.passes
     if case.trace.fault is not None or not any(each.retains for each in passes):
         return
@@ -29,32 +27,21 @@ def inspect(case: Case) -> Iterator[Diagnosis]:
         beside = (c for c in code.find(code.scope(call), cst.Call) if names.callee(c) == "backward")
         waiting = any(each not in by_call for each in beside)
         if any(each.outdated for each in own):
-            yield Diagnosis(
+            yield Symptom(
                 rule="needless-retain-graph",
                 severity="warning",
                 message="`retain_graph=True` hides a value that every step takes from old weights",
                 cause=code.site(call, "keeps one graph across steps"),
+                slice=None,
                 advice="Remove it and run autofix again, which will then find that value.",
             )
         elif not waiting and not any(each.reused or each.creates for each in own):
-            yield _diagnosis(case, call, flag, len(own))
-
-
-def _diagnosis(case: Case, call: cst.Call, flag: cst.Arg, count: int) -> Diagnosis:
-    def edits() -> Iterator[Edit]:
-        yield case.edit().drop_argument(call, flag)
-
-    return Diagnosis(
-        rule="needless-retain-graph",
-        severity="warning",
-        message=f"`retain_graph=True` is needless: none of its {count} graphs was used again",
-        cause=case.code.site(call, "holds the graph's memory for nothing"),
-        remedies=[
-            Remedy(
-                Reading("let backward free the graph"),
-                edits,
-                Expectation(UNCHANGED, Keeps.TRAINING),
+            yield Symptom(
+                rule="needless-retain-graph",
+                severity="warning",
+                message=f"`retain_graph=True` is needless: none of its {len(own)} graphs was "
+                "used again",
+                cause=code.site(call, "holds the graph's memory for nothing"),
+                slice=Slice(passes=own),
+                advice="Remove it. It costs memory, and can hide a real fault.",
             )
-        ],
-        advice="Remove it. It costs memory, and can hide a real fault.",
-    )

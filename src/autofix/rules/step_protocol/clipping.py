@@ -1,30 +1,25 @@
 """Gradients are clipped before they exist, after their step, or while they are still scaled."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from functools import partial
 
-import libcst as cst
-
-from autofix.flow.turns import Turn, inserting, omitting
-from autofix.model.decision import Reading
+from autofix.flow.protocol import Loop
+from autofix.flow.slice import Slice
+from autofix.flow.turns import Order, Turn, inserting
+from autofix.model.decision import Level
 from autofix.model.protocol import Call
 from autofix.model.reference import Place
 from autofix.model.trace import Stack, Step
-from autofix.rules.base import Diagnosis
-from autofix.rules.step_protocol.loop import RULE, Loop, remedy
-from autofix.source import names, stepping
-from autofix.source.code import Code, Statement
-from autofix.source.edit import Edit
+from autofix.rules.base import Symptom
+from autofix.rules.step_protocol.wording import RULE
+from autofix.source import names
 
-_MOVE = Reading("clip the gradients just before their step")
-_UNSCALE = Reading("unscale the gradients before they are clipped")
+_MOVE = "clip the gradients just before their step"
 #: A clip with a bound this high is there to measure the norm.
 _NO_BOUND = 1e6
 _TURNS = 32
 
 
-def inspect(loop: Loop, number: int) -> Diagnosis | None:
+def inspect(loop: Loop, number: int) -> Symptom | None:
     turns = [e for e in loop.of(number)[:_TURNS] if e.passes and loop.is_recorded(e.step)]
     by_line: dict[Stack, list[Call]] = defaultdict(list)
     for each in loop.every("clip", number):
@@ -53,7 +48,7 @@ def _meets_gradients(loop: Loop, clip: Call, turns: list[Turn]) -> bool:
     )
 
 
-def _misplaced(loop: Loop, clips: list[Call], turns: list[Turn]) -> Diagnosis | None:
+def _misplaced(loop: Loop, clips: list[Call], turns: list[Turn]) -> Symptom | None:
     clip, turn = clips[0], turns[0]
     is_late = clip.time > turn.step.time
     if is_late:
@@ -63,20 +58,16 @@ def _misplaced(loop: Loop, clips: list[Call], turns: list[Turn]) -> Diagnosis | 
     elif any(isinstance(each, Step) for each in loop.between(clip.time, turn.passes[-1].time)):
         return None  # it belongs with another optimizer, and was given the wrong parameters
     steps = [each for each in turns if each.step.stack[:-1] == turn.step.stack[:-1]]
-    statement = loop.statement(clip)
-    # A norm that is printed changes with the place of its clip.
-    same_output = isinstance(statement, cst.Expr) and names.callee(statement.value) == clip.function
-    insert = _clipping(loop, clip, steps)
-    edits = partial(_moves, loop, clip, turn)
-    how = "clipping just before each step"
+    order = Order(_MOVE, "clipping just before each step", _clipping(loop, clip, steps), clips)
     when = "after their step" if is_late else "before the backward pass"
-    return Diagnosis(
+    return Symptom(
         rule=RULE,
         severity="warning",
         message=f"gradients are clipped {when}, so the step is not bounded",
         cause=loop.code.site(clip.stack, "comes too late" if is_late else "comes too early"),
         related=[loop.code.site(turn.step.stack, "uses gradients that are not clipped")],
-        remedies=[remedy(_MOVE, edits, how, insert, omitting(clips), same_output)],
+        slice=Slice(orders=[order]),
+        concerns=Level.TIMING,
         advice="Clip after the last backward pass and before the step.",
     )
 
@@ -102,41 +93,7 @@ def _first_step(loop: Loop, clip: Call, turn: Turn) -> Step:
     return next((each for each in users if each.optimizer in clip.optimizers), turn.step)
 
 
-def _moves(loop: Loop, clip: Call, turn: Turn) -> Iterator[Edit]:
-    code, edit = loop.code, loop.case.edit
-    statement, step = loop.statement(clip), _first_step(loop, clip, turn)
-    stepper, backward = loop.statement(step), loop.statement(turn.passes[-1])
-    if statement is None or stepper is None or backward is None:
-        return
-    outer = stepping.with_its_condition(code, statement)
-    if loop.in_closure(turn.passes[-1]):
-        if backward is stepper:
-            yield _as_hook(edit(), code, outer)
-        else:
-            yield edit().move([outer], backward, after=True)
-        return
-    target = code.statement_at(step.stack, code.scope(outer)) or stepper
-    unscale = _unscaling(loop, step)
-    if unscale and not loop.every("unscale", step.optimizer):
-        yield edit().before(target, [unscale]).move([outer], target)
-    yield edit().move([outer], target)
-    if target is not stepper:
-        yield edit().move([outer], stepper)
-
-
-def _as_hook(edit: Edit, code: Code, clip: Statement) -> Edit:
-    """Lightning runs backward itself, and calls a hook between that and the step."""
-    method, hook = code.scope(clip), "on_before_optimizer_step"
-    if not isinstance(method, cst.FunctionDef) or method.name.value != "training_step":
-        return edit.void()
-    if any(isinstance(e, cst.FunctionDef) and e.name.value == hook for e in code.siblings(method)):
-        return edit.void()
-    indent = edit.indent(clip)
-    body = ["\t" + line.removeprefix(indent) for line in code.text(clip).splitlines()]
-    return edit.delete(clip).after(method, ["", f"def {hook}(self, optimizer):", *body])
-
-
-def _while_scaled(loop: Loop, turn: Turn, clip: Call, turns: list[Turn]) -> Diagnosis | None:
+def _while_scaled(loop: Loop, turn: Turn, clip: Call, turns: list[Turn]) -> Symptom | None:
     number, code = turn.step.optimizer, loop.code
     scaled = loop.scaled_step(turn.step)
     unscales = loop.calls(turn.began, turn.step.time, ["unscale"], number)
@@ -148,36 +105,20 @@ def _while_scaled(loop: Loop, turn: Turn, clip: Call, turns: list[Turn]) -> Diag
     clips = [each for each in loop.every("clip", number) if each.stack[-1:] == clip.stack[-1:]]
     early = [e for e in clips if turn.began < e.time < turn.passes[-1].time]
     if early:  # it also runs for earlier passes, after which nothing may be unscaled
-        insert, omit = _clipping(loop, clip, turns), omitting(clips)
-        mend = remedy(_MOVE, partial(_moves, loop, clip, turn), "clipping once", insert, omit)
+        order = Order(_MOVE, "clipping once", _clipping(loop, clip, turns), clips)
     else:
-        insert = inserting("unscale", number, "before", clips)
-        edits = partial(_unscales, loop, clip, turn.step, unscales)
-        mend = remedy(_UNSCALE, edits, "unscaling before the clip", insert, omitting(unscales))
-    return Diagnosis(
+        title, due = (
+            "unscale the gradients before they are clipped",
+            inserting("unscale", number, "before", clips),
+        )
+        order = Order(title, "unscaling before the clip", due, unscales)
+    return Symptom(
         rule=RULE,
         severity="warning",
         message="gradients are clipped while they still carry the GradScaler's factor",
         cause=code.site(clip.stack, "bounds the scaled gradients"),
         related=[code.site((unscales or [scaled])[0].stack, "unscales them only afterwards")],
-        remedies=[mend],
+        slice=Slice(orders=[order]),
+        concerns=Level.TIMING,
         advice="Call the scaler's `unscale_(optimizer)` after the last backward pass, then clip.",
     )
-
-
-def _unscales(loop: Loop, clip: Call, step: Step, later: list[Call]) -> Iterator[Edit]:
-    code, line = loop.code, _unscaling(loop, step)
-    for node in code.along(clip.stack)[:2]:
-        for place in (code.statement(node), *code.loops(node)[:1]):
-            if later and (unscale := loop.statement(later[0])):
-                yield loop.case.edit().move([unscale], place)
-            elif line:
-                yield loop.case.edit().before(place, [line])
-
-
-def _unscaling(loop: Loop, step: Step) -> str:
-    call = stepping.call_at(loop.code, step.stack, "step")
-    scaler = names.receiver(call)
-    if call is None or scaler is None or not call.args or not loop.scaled_step(step):
-        return ""
-    return f"{loop.code.text(scaler)}.unscale_({loop.code.text(call.args[0].value)})"

@@ -4,43 +4,47 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from autofix.flow.case import Case
-from autofix.rules.base import Diagnosis
+from autofix.flow.protocol import Loop
+from autofix.flow.slice import Slice
+from autofix.rules.base import Symptom
 from autofix.rules.step_protocol import clipping, scaling, unstepped, wiping
-from autofix.rules.step_protocol.loop import Loop
 from autofix.source.code import Site
 
 #: A script that makes an optimizer for each sample treats them all alike.
 _MOST_OPTIMIZERS = 64
 
 
-def diagnose(case: Case) -> Diagnosis | None:
+def diagnose(case: Case) -> Symptom | None:
     if case.fault.kind != "scaler":
         return None
     loop = Loop(case)
     return wiping.before_refused_step(loop) or scaling.refusal(loop)
 
 
-def inspect(case: Case) -> Iterator[Diagnosis]:
+def inspect(case: Case) -> Iterator[Symptom]:
     loop = Loop(case)
     # Optimizers that take turns on one line share one fault.
-    by_line: dict[Site, Diagnosis] = {}
+    by_line: dict[Site, Symptom] = {}
     for each in _faults(loop):
         by_line[each.cause] = _joined(by_line[each.cause], each) if each.cause in by_line else each
     yield from by_line.values()
 
 
-def _joined(first: Diagnosis, other: Diagnosis) -> Diagnosis:
+def _joined(first: Symptom, other: Symptom) -> Symptom:
     """An edit of the shared line mends it for both optimizers, so its reference must too."""
-    theirs = {each.reading: each.expect.reference for each in other.remedies}
+    if first.slice is None or other.slice is None:
+        return first
+    theirs = {order.title: order.due for order in other.slice.orders}
+    ours = first.slice.orders
     both = [
-        replace(each, expect=replace(each.expect, reference=each.expect.reference.joined(found)))
-        for each in first.remedies
-        if (found := theirs.get(each.reading))
+        replace(order, due=order.due + theirs[order.title])
+        for order in ours
+        if order.title in theirs
     ]
-    return replace(first, remedies=[*both, *first.remedies])
+    return replace(first, slice=Slice(orders=[*both, *ours]))
 
 
-def _faults(loop: Loop) -> Iterator[Diagnosis]:
+def _faults(loop: Loop) -> Iterator[Symptom]:
     numbers = sorted({number for each in loop.trace.passes for number in each.feeds})
     # One fault for each optimizer: where its gradients are lost, their clipping cannot matter.
     for number in numbers[:_MOST_OPTIMIZERS]:

@@ -1,27 +1,21 @@
 """An optimizer gets gradients and never steps; or one backward pass has no step of its own."""
 
-from collections.abc import Iterator
 from functools import partial
 
-import libcst as cst
-
-from autofix.flow.turns import END, Event, inserting, omitting
-from autofix.model.decision import Fidelity, Reading
+from autofix.flow.protocol import Loop, spellings
+from autofix.flow.slice import Slice
+from autofix.flow.turns import END, Event, Order, inserting
+from autofix.intent.doubts import doubt
+from autofix.model.decision import Level
 from autofix.model.protocol import Call
-from autofix.model.trace import Pass, Stack, Step
-from autofix.rules.base import Diagnosis, Remedy
-from autofix.rules.step_protocol.loop import RULE, Loop, remedy
-from autofix.source import names, scopes, stepping
-from autofix.source.code import Code, Statement
-from autofix.source.edit import Edit
-
-_STEP = Reading("step the optimizer after its backward pass")
-_STEP_TOO = Reading(
-    "step this optimizer along with the other", "if its parameters are to train", Fidelity.DEPARTS
-)
+from autofix.model.trace import Pass, Step
+from autofix.rules.base import Symptom
+from autofix.rules.step_protocol.wording import RULE
+from autofix.source import names, scopes
+from autofix.source.code import Statement
 
 
-def inspect(loop: Loop, number: int) -> Diagnosis | None:
+def inspect(loop: Loop, number: int) -> Symptom | None:
     if loop.steps.get(number) or loop.every("scaled-step", number):
         return None
     end = _idle_until(loop, number)
@@ -41,25 +35,29 @@ def inspect(loop: Loop, number: int) -> Diagnosis | None:
         return None
     alone = own[0].stack not in used
     by_name = any(each.by_optimizer for each in loop.every("clear", number))
-    reading = _STEP if alone or by_name else _STEP_TOO
+    is_plain = alone or by_name or bool(misnamed and spelt)
     whose = f"`{spelt[0]}`" if spelt else "an optimizer"
     so_far = "" if loop.trace.finished else f" in {len(loop.trace.passes)} backward passes"
     last = last_of_each_turn(loop, number, own)
     made = loop.trace.protocol.optimizers[number].stack
     cause = loop.code.site(last[0].stack if alone else made, "no step follows for it")
-    mend = stepping_remedy(loop, number, own, reading)
+    title = "step the optimizer after its backward pass"
+    order = stepping_order(loop, number, own, title, "if its parameters are to train")
     if misnamed and spelt:
         steps = list(misnamed.values())
         cause = loop.code.site(steps[0].stack, "steps another optimizer a second time")
-        mend = _renaming(loop, mend, steps, spelt[0])
-    return Diagnosis(
+        title = "step the optimizer that this backward pass is for"
+        order = Order(title, "with the step taken by the other optimizer", order.due, steps)
+    return Symptom(
         rule=RULE,
         severity="warning",
         message=f"{whose} gets gradients but never stepped{so_far}, so it trains nothing",
         cause=cause,
         related=[loop.code.site(made, "made here")] if alone else [],
-        remedies=[mend],
-        question="Is this optimizer to step?" if reading is _STEP_TOO else "",
+        slice=Slice(orders=[order]),
+        concerns=Level.STEPS,
+        evidence=[] if is_plain else doubt("another optimizer steps on the same passes"),
+        question="Is this optimizer to step?",
         advice="Call its `step()` after its backward pass, before its gradients are cleared.",
     )
 
@@ -79,16 +77,6 @@ def _misnamed_steps(loop: Loop, number: int, fed: list[Pass]) -> dict[Pass, Step
                 if step not in loop.users[each] or (ours and not theirs):
                     found[each] = step
     return found
-
-
-def _renaming(loop: Loop, mend: Remedy, steps: list[Step], name: str) -> Remedy:
-    def edits() -> Iterator[Edit]:
-        if wrong := stepping.stepped(loop.code, steps[0].stack):
-            yield loop.case.edit().replace(wrong, name)
-
-    reading = Reading("step the optimizer that this backward pass is for")
-    how = "with the step taken by the other optimizer"
-    return remedy(reading, edits, how, mend.expect.reference.insert, omitting(steps))
 
 
 def _idle_until(loop: Loop, number: int) -> int:
@@ -146,26 +134,6 @@ def _is_backward(statement: Statement) -> bool:
     return names.callee(names.value_of(statement)) == "backward"
 
 
-def spellings(loop: Loop, number: int) -> list[str]:
-    """What the source calls an optimizer: where it steps, is cleared and is made."""
-    code, found = loop.code, []
-    for step in loop.steps.get(number, [])[:1]:
-        if optimizer := stepping.stepped(code, step.stack):
-            found.append(code.text(optimizer))
-    for call in loop.every("clear", number)[:16]:
-        owner = names.receiver(stepping.call_at(code, call.stack, "zero_grad"))
-        if owner and call.by_optimizer:
-            found.append(code.text(owner))
-    made = loop.trace.protocol.optimizers.get(number)
-    for node in code.along(made.stack if made else ()):
-        statement = code.statement(node)
-        if node in (statement, names.value_of(statement)):
-            found += map(code.text, names.targets(statement)[:1])
-            if names.targets(statement):
-                break
-    return list(dict.fromkeys(found))
-
-
 def last_of_each_turn(loop: Loop, number: int, own: list[Pass]) -> list[Pass]:
     """Of passes whose gradients add up until one clearing, the last."""
     by_wipe: dict[Event, Pass] = {loop.wipe(each, number) or each: each for each in own[:64]}
@@ -173,7 +141,7 @@ def last_of_each_turn(loop: Loop, number: int, own: list[Pass]) -> list[Pass]:
     return cleared or list(by_wipe.values())
 
 
-def stepping_remedy(loop: Loop, number: int, own: list[Pass], reading: Reading) -> Remedy:
+def stepping_order(loop: Loop, number: int, own: list[Pass], title: str, when: str) -> Order:
     last = last_of_each_turn(loop, number, own)
     anchors = list(
         {each.stack: each for each in map(partial(_anchor, loop, number), last)}.values()
@@ -182,8 +150,7 @@ def stepping_remedy(loop: Loop, number: int, own: list[Pass], reading: Reading) 
     if isinstance(anchors[0], Pass):
         every = sum(e.stack == last[0].stack and e.time <= last[0].time for e in own)
     insert = inserting("step", number, "after", anchors, every)
-    edits = partial(_steps, loop, number, anchors)
-    return remedy(reading, edits, "with the missing step taken", insert)
+    return Order(title, "with the missing step taken", insert, when=when)
 
 
 def _anchor(loop: Loop, number: int, last: Pass) -> Event:
@@ -200,56 +167,3 @@ def _anchor(loop: Loop, number: int, last: Pass) -> Event:
             if number in event.optimizers:
                 anchor = event
     return anchor
-
-
-def _steps(loop: Loop, number: int, anchors: list[Event]) -> Iterator[Edit]:
-    code, spelt = loop.code, spellings(loop, number)
-    for module in loop.case.find(cst.Module, ".step"):
-        for mention in stepping.never_called(code, module, "step"):
-            if names.last_name(mention.value) in map(names.last_name, spelt):
-                yield loop.case.edit().suffix(mention, "()")
-    scaler = _scaler(loop)
-    for name in spelt[:2]:
-        line = f"{scaler}.step({name})" if scaler else f"{name}.step()"
-        places = (_places(loop, number, each.stack) for each in anchors)
-        for choice in zip(*places, strict=False):
-            edit = loop.case.edit()
-            for statement, condition in dict.fromkeys(choice):
-                lines = [f"if {condition}:", f"\t{line}"] if condition else [line]
-                edit.after(_past_handling(code, statement), lines)
-            yield edit
-
-
-def _places(loop: Loop, number: int, anchor: Stack) -> Iterator[tuple[Statement, str]]:
-    """Statements for the step to follow, each with a condition. Best is the clearing's depth."""
-    code = loop.code
-    for call in loop.every("clear", number)[:1]:
-        clear = loop.statement(call)
-        statement = clear and code.statement_at(anchor, code.scope(clear))
-        if clear and statement and (pair := code.meet(clear, statement)):
-            conditions = stepping.guards(code, clear, statement)
-            if len(conditions) == 1 and code.contains(conditions[0].body, clear):
-                yield pair[1], code.text(conditions[0].test)
-            yield pair[1], ""
-    for node in code.along(anchor)[:3]:
-        for each in (*code.loops(node)[:1], code.statement(node))[::-1]:
-            yield each, ""
-
-
-def _past_handling(code: Code, statement: Statement) -> Statement:
-    """The last of the conditions after it that would clip gradients under other settings."""
-    siblings = code.siblings(statement)
-    for each in siblings[siblings.index(statement) + 1 :]:
-        called = set(map(names.callee, code.find(each, cst.Call)))
-        if not isinstance(each, cst.If) or called & {"backward", "zero_grad"}:
-            break
-        if called & {"clip_grad_norm_", "clip_grad_value_", "all_reduce"}:
-            statement = each
-    return statement
-
-
-def _scaler(loop: Loop) -> str:
-    for call in loop.every("scale")[:1]:
-        if owner := names.receiver(stepping.call_at(loop.code, call.stack, "scale")):
-            return loop.code.text(owner)
-    return ""

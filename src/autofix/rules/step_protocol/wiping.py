@@ -1,35 +1,25 @@
 """Gradients are cleared before the step that they were computed for."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import takewhile
 
 import libcst as cst
 
-from autofix.flow.turns import END, Event, Turn, inserting, omitting
-from autofix.model.decision import Fidelity, Reading
+from autofix.flow.protocol import Loop
+from autofix.flow.slice import Slice
+from autofix.flow.turns import END, Event, Order, Turn, inserting
+from autofix.intent.doubts import doubt
+from autofix.model.decision import Level
 from autofix.model.protocol import Call
 from autofix.model.trace import Pass, Step
-from autofix.rules.base import Diagnosis, Remedy
-from autofix.rules.step_protocol.loop import RULE, Loop, remedy
-from autofix.rules.step_protocol.unstepped import stepping_remedy
+from autofix.rules.base import Symptom
+from autofix.rules.step_protocol.unstepped import stepping_order
+from autofix.rules.step_protocol.wording import RULE
 from autofix.source import names, stepping
-from autofix.source.code import Statement
-from autofix.source.edit import Edit
 
-_ONCE = Reading("clear the gradients only once their step has used them")
-_ADD_UP = Reading(
-    "keep these gradients for the step that follows",
-    "if one step is to use all of these backward passes",
-    Fidelity.DEPARTS,
-)
-_OWN_STEP = Reading(
-    "take a step after this backward pass too",
-    "if each backward pass is to have its own step",
-    Fidelity.DEPARTS,
-)
-_EACH_STEPS = replace(_OWN_STEP, title="take the step after each backward pass")
+_ONCE = "clear the gradients only once their step has used them"
+_ADD_UP = "keep these gradients for the step that follows"
+_IF_ONE_STEP = "if one step is to use all of these backward passes"
+_IF_OWN_STEP = "if each backward pass is to have its own step"
 _DIVISIONS = cst.Divide | cst.DivideAssign
 #: So many turns show a habit.
 _TURNS = 32
@@ -45,7 +35,7 @@ class _Waste:
     step: Event
 
 
-def inspect(loop: Loop, number: int) -> Diagnosis | None:
+def inspect(loop: Loop, number: int) -> Symptom | None:
     turns = [each for each in loop.of(number)[:_TURNS] if loop.is_recorded(each.step)]
     wastes = [_waste(loop, number, each) for each in turns if each.passes]
     found = [each for each in wastes if each.wipes]
@@ -63,7 +53,7 @@ def inspect(loop: Loop, number: int) -> Diagnosis | None:
     return _diagnosis(loop, number, found)
 
 
-def before_refused_step(loop: Loop) -> Diagnosis | None:
+def before_refused_step(loop: Loop) -> Symptom | None:
     """A GradScaler refuses to step an optimizer that has no gradients."""
     fault = loop.case.fault
     if (fault.name, fault.origin) != ("scaled-step", "none"):
@@ -95,10 +85,10 @@ def _waste(loop: Loop, number: int, turn: Turn) -> _Waste:
     return _Waste([*own, last], wipes, turn.step)
 
 
-def _diagnosis(loop: Loop, number: int, found: list[_Waste]) -> Diagnosis | None:
+def _diagnosis(loop: Loop, number: int, found: list[_Waste]) -> Symptom | None:
     first = found[0]
     lost, wipe = next(iter(first.wipes.items()))
-    remedies, question = [_keeping(loop, number, found, _ONCE)], ""
+    orders, question = [_keeping(loop, number, found, _ONCE)], ""
     if first.passes[-1] in first.wipes:
         message = "gradients are cleared between the backward pass and its step, which gets none"
         lost, wipe = first.passes[-1], first.wipes[first.passes[-1]]
@@ -110,7 +100,10 @@ def _diagnosis(loop: Loop, number: int, found: list[_Waste]) -> Diagnosis | None
         )
         if not _means_to_accumulate(loop, lost, first.step):
             question = "Is one step to use all of these backward passes, or each to have its own?"
-            remedies = [_keeping(loop, number, found, _ADD_UP), *_indenting(loop, number, found)]
+            orders = [
+                _keeping(loop, number, found, _ADD_UP, _IF_ONE_STEP),
+                *_indenting(loop, number, found),
+            ]
     else:
         # A pass of its own may be there for its side effects: a saliency map, or a timing.
         if loop.has_hooks(lost) or loop.index[lost] in loop.trace.protocol.reach_tensors:
@@ -118,11 +111,13 @@ def _diagnosis(loop: Loop, number: int, found: list[_Waste]) -> Diagnosis | None
         message = "the gradients of a backward pass are cleared before any step uses them"
         question = "Is this backward pass to share the next step, or to have its own?"
         own = [each for waste in found for each in waste.wipes]
-        remedies = [
-            _keeping(loop, number, found, _ADD_UP),
-            stepping_remedy(loop, number, own, _OWN_STEP),
+        orders = [
+            _keeping(loop, number, found, _ADD_UP, _IF_ONE_STEP),
+            stepping_order(
+                loop, number, own, "take a step after this backward pass too", _IF_OWN_STEP
+            ),
         ]
-    return Diagnosis(
+    return Symptom(
         rule=RULE,
         severity="warning",
         message=message,
@@ -131,7 +126,9 @@ def _diagnosis(loop: Loop, number: int, found: list[_Waste]) -> Diagnosis | None
             loop.code.site(lost.stack, "computes them"),
             loop.code.site(first.step.stack, "steps without them"),
         ],
-        remedies=remedies,
+        slice=Slice(orders=orders),
+        concerns=Level.STEPS,
+        evidence=doubt("the passes may be meant to share a step, or not") if question else [],
         question=question,
         advice="Clear the gradients once per step: before its first backward pass, or after it.",
     )
@@ -156,22 +153,18 @@ def _means_to_accumulate(loop: Loop, each: Pass, step: Event) -> bool:
     return any(isinstance(getattr(e, "operator", None), _DIVISIONS) for e in operations)
 
 
-def _indenting(loop: Loop, number: int, found: list[_Waste]) -> list[Remedy]:
+def _indenting(loop: Loop, number: int, found: list[_Waste]) -> list[Order]:
     last, step = found[0].passes[-1], found[0].step
     backward, stepper = loop.statement(last), loop.statement(step)
     between = loop.calls(last.time, step.time, ["clip", "scaled-step"])
     if backward is None or stepper is None or between or not isinstance(step, Step):
         return []
     insert = inserting("step", number, "after", (each.passes[-1] for each in found), 1)
-    omit = omitting(each.step for each in found)
-
-    def edits() -> Iterator[Edit]:
-        yield loop.case.edit().move([stepper], backward, after=True)
-
-    return [remedy(_EACH_STEPS, edits, "stepping after each backward pass", insert, omit)]
+    title, steps = "take the step after each backward pass", [waste.step for waste in found]
+    return [Order(title, "stepping after each backward pass", insert, steps, when=_IF_OWN_STEP)]
 
 
-def _keeping(loop: Loop, number: int, found: list[_Waste], reading: Reading) -> Remedy:
+def _keeping(loop: Loop, number: int, found: list[_Waste], title: str, when: str = "") -> Order:
     passes = [each for waste in found for each in waste.passes]
     wipes = list({e.stack: e for waste in found for e in waste.wipes.values()}.values())
     # One call may clear several optimizers, and each may have a call of its own beside it.
@@ -184,67 +177,10 @@ def _keeping(loop: Loop, number: int, found: list[_Waste], reading: Reading) -> 
     )
     lost = next(iter(found[0].wipes))
     wipes += filter(None, (loop.wipe(lost, each) for each in numbers))
-    edits = partial(_moves, loop, wipes, found[0])
-    return remedy(reading, edits, "keeping each gradient until its step", insert)
+    return Order(title, "keeping each gradient until its step", insert, wipes, found[0].step, when)
 
 
 def _is_wiped_too(loop: Loop, waste: _Waste, number: int) -> bool:
     following = loop.until_next_pass(waste.passes[-1])
     steps = any(loop.is_step(each, number) for each in following)
     return steps and loop.wipe(next(iter(waste.wipes)), number) is not None
-
-
-def _moves(loop: Loop, wipes: list[Call], waste: _Waste) -> Iterator[Edit]:
-    code, edit = loop.code, loop.case.edit
-    found = list(dict.fromkeys(map(loop.clearing, wipes)))
-    clears = sorted((each for each in found if each), key=code.start)
-    if len(clears) < len(found):
-        return
-    yield edit("delete this clearing of the gradients").delete(*clears)
-    scope = code.scope(clears[0])
-    backward = code.statement_at(waste.passes[0].stack, scope)
-    step = code.statement_at(waste.step.stack, scope) or loop.statement(waste.step)
-    if backward and step:
-        for outer in [e for e in code.loops(backward) if not code.contains(e, step)][-1:]:
-            yield edit().move(clears, outer)
-    ends = _ends_of_turn(loop, waste)
-    if ends:
-        moved = edit().delete(*clears)
-        for each in ends:
-            moved.copy(clears, each, after=True)
-        yield moved
-    if backward:
-        yield edit().move(clears, backward)
-    # A helper that steps one optimizer may clear a whole model.
-    for each in code.siblings(clears[0]):
-        call, owner = names.value_of(each), names.receiver(names.value_of(clears[0]))
-        if owner and names.callee(call) == "step" and (optimizer := names.receiver(call)):
-            yield edit("clear only this optimizer's gradients").replace(owner, code.text(optimizer))
-    if step and code.scope(step) is not scope:
-        for node in code.along(waste.passes[0].stack):
-            for outer in code.loops(node)[:1]:
-                yield edit().move(clears, outer)
-
-
-def _ends_of_turn(loop: Loop, waste: _Waste) -> list[Statement]:
-    """The last of the steps and the scaler's update; and any like them, for a last short turn."""
-    code, first = loop.code, loop.statement(waste.step)
-    if first is None:
-        return []
-    siblings = code.siblings(first)
-    following = takewhile(_is_part_of_step, siblings[siblings.index(first) + 1 :])
-    later = [first, *following]
-    for event in loop.until_next_pass(waste.step):
-        statement = loop.statement(event)
-        if isinstance(event, Step) and statement and statement in siblings:
-            later.append(statement)
-    others = [
-        each
-        for each in code.statements(code.scope(first))
-        if each is not first and code.text(each) == code.text(first)
-    ]
-    return [max(later, key=code.start), *others]
-
-
-def _is_part_of_step(statement: Statement) -> bool:
-    return names.callee(names.value_of(statement)) in ("step", "update")

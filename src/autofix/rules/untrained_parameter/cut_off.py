@@ -2,29 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import partial
 
 import libcst as cst
 
-from autofix.edits.reopening import reopen
 from autofix.flow.case import Case
-from autofix.model.decision import Expectation, Fidelity, Keeps, Reading
-from autofix.model.reference import UNCHANGED
+from autofix.flow.slice import Slice
+from autofix.intent.doubts import doubt
+from autofix.model.decision import Effect, Level
 from autofix.model.trace import Cut, Stack, Trace
-from autofix.rules.base import Diagnosis, Remedy
-from autofix.rules.untrained_parameter.wording import RULE, listed
+from autofix.report.wording import listed
+from autofix.rules.base import Symptom
+from autofix.rules.untrained_parameter.wording import RULE
 from autofix.source import names
 from autofix.source.code import Code, Node
-from autofix.source.edit import Edit
-
-_REOPEN = Reading(
-    "keep the graph, so that these parameters train",
-    "unless they are meant to stay fixed",
-    Fidelity.DEPARTS,
-)
 
 
-def inspect(case: Case) -> Iterator[Diagnosis]:
+def inspect(case: Case) -> Iterator[Symptom]:
     trace = case.trace
     idle = _idle(trace)
     found: dict[Stack, list[Cut]] = defaultdict(list)
@@ -36,26 +29,19 @@ def inspect(case: Case) -> Iterator[Diagnosis]:
         if not keys:
             continue
         idle -= keys
-        expect = Expectation(
-            UNCHANGED,
-            Keeps.LOSSES,
-            needs=frozenset(keys),
-            changes_past="these parameters now train",
-        )
         subject = listed([trace.name(key) for key in trace.parameters if key in keys])
-        yield Diagnosis(
+        yield Symptom(
             rule=RULE,
             severity="warning",
             message=f"an optimizer holds {subject}, which got no gradient in any step",
             cause=case.code.site(stack, "cuts the loss off from the parameters before it"),
-            remedies=[Remedy(_REOPEN, partial(_reopens, case, cuts), expect)],
+            slice=Slice(routes=[cuts]),
+            concerns=Level.PATHS,
+            evidence=doubt("a cut is also a way to freeze them"),
+            when={Effect.CONNECT: "unless they are meant to stay fixed"},
             question=f"Should {subject} train?",
             advice="Keep the graph here. To freeze them on purpose, use `requires_grad_(False)`.",
         )
-
-
-def _reopens(case: Case, cuts: list[Cut]) -> Iterator[Edit]:
-    yield reopen(case.edit(), case, list({(e.kind, e.name): e for e in cuts}.values()))
 
 
 def _idle(trace: Trace) -> set[str]:

@@ -6,19 +6,28 @@ run or the source shows an accident.
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from dataclasses import dataclass
+from functools import partial
 
 import libcst as cst
 
 from autofix.flow.case import Case
-from autofix.model.decision import Expectation, Fidelity, Keeps, Reading
+from autofix.flow.orphans import (
+    assignments,
+    maker,
+    registering,
+    spare,
+    stepping_on,
+    wraps_one_argument,
+)
+from autofix.flow.slice import Slice
+from autofix.intent.doubts import doubt
+from autofix.model.decision import Level
 from autofix.model.protocol import Orphan
-from autofix.model.reference import Place, Reference
 from autofix.model.trace import Trace
-from autofix.rules.base import Diagnosis, Remedy
-from autofix.rules.untrained_parameter import containers, groups, handing
-from autofix.rules.untrained_parameter.wording import RULE, listed
+from autofix.report.wording import listed
+from autofix.rules.base import Symptom
+from autofix.rules.untrained_parameter.wording import RULE
 
 _ADVICE = "Give it to the optimizer. To freeze it on purpose, use `requires_grad_(False)`."
 
@@ -31,7 +40,7 @@ class _Accident:
     is_plain: bool
 
 
-def inspect(case: Case) -> Iterator[Diagnosis]:
+def inspect(case: Case) -> Iterator[Symptom]:
     trace = case.trace
     if not trace.protocol.orphans:
         return
@@ -39,7 +48,7 @@ def inspect(case: Case) -> Iterator[Diagnosis]:
     by_cause: dict[cst.CSTNode | None, list[Orphan]] = defaultdict(list)
     may_join_later = not trace.finished and bool(case.calls({"add_param_group"}))
     for orphan in trace.protocol.orphans:
-        if not _stepping_on(trace, orphan) or (orphan.is_read and not orphan.beside):
+        if not stepping_on(trace, orphan) or (orphan.is_read and not orphan.beside):
             continue
         if orphan.hiding:
             hidden[orphan.hiding.classes[0], orphan.hiding.attribute].append(orphan)
@@ -53,23 +62,9 @@ def inspect(case: Case) -> Iterator[Diagnosis]:
         yield _not_handed_over(case, orphans)
 
 
-def _stepping_on(trace: Trace, orphan: Orphan) -> list[int]:
-    """The optimizers that stepped on a pass that reached it; the model's own, if it has any."""
-    found = _users(trace, frozenset(orphan.passes))
-    return sorted(found.intersection(orphan.beside) or found)
-
-
-@lru_cache(maxsize=4)  # a frozen backbone asks the same for each of its parameters
-def _users(trace: Trace, passes: frozenset[int]) -> set[int]:
-    found = {step.optimizer for step in trace.steps if passes.intersection(step.sources)}
-    if not any(trace.passes[index].feeds for index in passes):
-        found = {step.optimizer for step in trace.steps if not step.gradients}
-    return found.intersection(trace.protocol.optimizers)
-
-
 def _accident(case: Case, orphan: Orphan) -> _Accident | None:
     trace = case.trace
-    number = _stepping_on(trace, orphan)[0]
+    number = stepping_on(trace, orphan)[0]
     optimizer = trace.protocol.optimizers[number]
     if orphan.looks_fixed:
         return None
@@ -81,7 +76,7 @@ def _accident(case: Case, orphan: Orphan) -> _Accident | None:
         if derives or reads or not is_weight or not orphan.variables:
             return None
         return _Accident("needs a gradient", False)
-    if groups.spare(case, optimizer.stack, orphan):
+    if spare(case, optimizer.stack, orphan):
         return _Accident("is not among the optimizer's groups", True)
     if _came_too_late(trace, number, orphan):
         return _Accident("made after the optimizer took the model's parameters", True)
@@ -131,63 +126,46 @@ def _name(orphan: Orphan) -> str:
     return path.removesuffix(".values()") + orphan.part
 
 
-def _in_container(case: Case, orphans: list[Orphan]) -> Iterator[Diagnosis]:
+def _in_container(case: Case, orphans: list[Orphan]) -> Iterator[Symptom]:
     hiding = orphans[0].hiding
     assert hiding is not None
-    assignments = containers.assignments(case, hiding)
-    if not assignments or not any(each.beside for each in orphans):
+    made = assignments(case, hiding)
+    if not made or not any(each.beside for each in orphans):
         return
-    kind = containers.registering(hiding)
-    reading, question = Reading(f"keep them in an `nn.{kind}`"), ""
-    if containers.wraps_one_argument(case, assignments[0]):
-        reading = replace(reading, when="if they are to train", fidelity=Fidelity.DEPARTS)
-        question = f"Is `{hiding.attribute}` to train with the rest of the model?"
-    place = Place((), (hiding.classes[0], hiding.attribute, hiding.holds_layers))
-    reference = Reference("the original, registering what the container holds", register=(place,))
-    edits = partial(containers.edits, case, hiding)
-    yield Diagnosis(
+    kind = registering(hiding)
+    may_hide = wraps_one_argument(case, made[0])
+    yield Symptom(
         rule=RULE,
         severity="warning",
         message=f"`{hiding.attribute}` is a plain {hiding.container}, so `parameters()` leaves "
         "out what it holds, which gets gradients and does not train",
-        cause=case.code.site(
-            assignments[0].value or assignments[0], "registers nothing with the module"
-        ),
-        remedies=[Remedy(reading, edits, _expectation(reference))],
-        question=question,
+        cause=case.code.site(made[0].value or made[0], "registers nothing with the module"),
+        slice=Slice(orphans=orphans),
+        concerns=Level.PATHS,
+        evidence=doubt("a list of one may be meant to hide it") if may_hide else [],
+        question=f"Is `{hiding.attribute}` to train with the rest of the model?",
         advice=f"Use `nn.{kind}`.",
     )
 
 
-def _expectation(reference: Reference) -> Expectation:
-    return Expectation(reference, Keeps.TRAINING, changes_past="these parameters now train")
-
-
 def _culprit(case: Case, orphan: Orphan) -> cst.CSTNode | None:
     """The optimizer is at fault, unless the parameters came too late for it."""
-    number = _stepping_on(case.trace, orphan)[0]
+    number = stepping_on(case.trace, orphan)[0]
     optimizer = case.trace.protocol.optimizers[number]
-    if spare := groups.spare(case, optimizer.stack, orphan):
-        return spare
+    if group := spare(case, optimizer.stack, orphan):
+        return group
     if _came_too_late(case.trace, number, orphan):
-        return handing.maker(case, optimizer.stack, orphan)
+        return maker(case, optimizer.stack, orphan)
     return case.code.innermost(optimizer.stack)
 
 
-def _not_handed_over(case: Case, orphans: list[Orphan]) -> Diagnosis:
+def _not_handed_over(case: Case, orphans: list[Orphan]) -> Symptom:
     trace, code, first = case.trace, case.code, orphans[0]
     accidents = [each for each in map(partial(_accident, case), orphans) if each]
-    numbers = _stepping_on(trace, first)
+    numbers = stepping_on(trace, first)
     optimizer = trace.protocol.optimizers[numbers[0]]
     subject = listed([_name(each) or "a tensor" for each in orphans])
-    remedies = list(_remedies(case, orphans, numbers))
-    question = ""
-    if len(remedies) > 1 or not all(each.is_plain for each in accidents):
-        question = f"Is {subject} to train" + (", and how?" if len(remedies) > 1 else "?")
-        remedies = [
-            replace(each, reading=replace(each.reading, fidelity=Fidelity.DEPARTS))
-            for each in remedies
-        ]
+    is_plain = all(accident.is_plain for accident in accidents)
     cause = _culprit(case, first)
     if cause is code.innermost(optimizer.stack):
         site = code.site(optimizer.stack, f"is not given {subject}")
@@ -195,47 +173,15 @@ def _not_handed_over(case: Case, orphans: list[Orphan]) -> Diagnosis:
     else:
         site = code.site(cause or first.stack, accidents[0].label)
         related = [code.site(optimizer.stack, "the optimizer is made here")]
-    return Diagnosis(
+    return Symptom(
         rule=RULE,
         severity="warning",
         message=f"no optimizer holds {subject}, whose gradients therefore train nothing",
         cause=site,
         related=related,
-        remedies=remedies,
-        question=question,
+        slice=Slice(orphans=orphans),
+        concerns=Level.PATHS,
+        evidence=[] if is_plain else doubt("to leave it out is also a way to freeze it"),
+        question=f"Is {subject} to train, and how?",
         advice=_ADVICE,
     )
-
-
-def _remedies(case: Case, orphans: list[Orphan], numbers: list[int]) -> Iterator[Remedy]:
-    trace = case.trace
-    for number in numbers:
-        optimizer = trace.protocol.optimizers[number]
-        if spare := groups.spare(case, optimizer.stack, orphans[0]):
-            place = Place(optimizer.stack, case.code.text(spare.value))
-            reference = Reference("the original, with the spare group added", add_group=(place,))
-            edits = partial(groups.edits, case, optimizer.stack, spare)
-            yield Remedy(Reading("add the group to the others"), edits, _expectation(reference))
-            return
-    identities = tuple(each.identity for each in orphans)
-    homes = [(number, group) for number in numbers for group in _groups(trace, number, orphans[0])]
-    for number, group in homes:
-        optimizer = trace.protocol.optimizers[number]
-        title = f"hand it to the optimizer of line {case.code.site(optimizer.stack).line}"
-        if sum(each == number for each, _ in homes) > 1:
-            title += f", in group {group + 1}"
-        place = Place((), (number, group, identities))
-        reference = Reference("the original, with these parameters optimized", adopt=(place,))
-        edits = partial(handing.edits, case, number, group, orphans)
-        yield Remedy(Reading(title, "if it is to train"), edits, _expectation(reference))
-
-
-def _groups(trace: Trace, number: int, orphan: Orphan) -> list[int]:
-    """The group of the layer that it replaced; or else any."""
-    optimizer = trace.protocol.optimizers[number]
-    fed = {key for step in trace.steps[:32] for key in step.gradients}
-    unfed = [index for index, keys in enumerate(optimizer.groups) if not fed.issuperset(keys)]
-    if orphan.time > optimizer.time and len(unfed) == 1:
-        return unfed
-    every = range(len(optimizer.groups))
-    return sorted(every, key=lambda index: index not in optimizer.plain_groups)

@@ -62,6 +62,8 @@ def of_backward(
                 "made": made_at(watcher, each),
                 "is_selection": derivatives.selected_from(each, set(nodes)) is not None,
             }
+    if any(graph.kind(node) == "NotImplemented" for node in nodes):
+        return {"kind": "underivable"} | snapshot(watcher, roots, nodes, {})
     return None
 
 

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import dis
 import inspect
 import re
 import sys
 import types
 from collections import deque
 from collections.abc import Iterator
-from functools import cache
 from itertools import islice
 from typing import Any, NamedTuple
 
 import torch
 
 from ..system import code_map
-from . import numbering, private
+from . import methods, numbering, private
 
 _MOST_OBJECTS = 20_000
 _MOST_ITEMS = 4_096
@@ -25,9 +23,7 @@ _DEEPEST_FORM = 4
 _PLAIN = (int, float, str, bytes, bool, type(None))
 _OPAQUE = (type, types.ModuleType, types.FunctionType, types.MethodType, torch.optim.Optimizer)
 _SEQUENCES = (list, tuple, deque)
-_RESET = re.compile(
-    r"(?i)^_?(reset|re_?init|init|clear|zero|restart|begin|start|new)(?!.*(param|weight|grad))"
-)
+_LAYER_LISTS = (torch.nn.ModuleList, torch.nn.Sequential)
 
 
 class Holder(NamedTuple):
@@ -83,24 +79,28 @@ def _search(depth: int, names: dict[str, Any]) -> Iterator[Holder]:
             if tensors and (form(value) or len(value) > 8 or issubclass(kind, (list, deque))):
                 continue
         chain = (*owners, (path, value))
-        pending.extend((path + step, member, chain) for step, member in _members(value))
+        pending.extend((path + step, member, chain) for step, member in members(value))
 
 
-def _members(value: Any) -> list[tuple[str, Any]]:
+def has_members(value: Any) -> bool:
+    return not issubclass(type(value), (torch.Tensor, *_PLAIN, *_OPAQUE))
+
+
+def members(value: Any) -> list[tuple[str, Any]]:
     if isinstance(value, torch.nn.Module):
-        members = private.module_members(value).items()
+        named = private.module_members(value).items()
         if isinstance(value, (torch.nn.ModuleDict, torch.nn.ParameterDict)):
-            return [(f"[{name!r}]", member) for name, member in members]
-        return [(f"[{name}]" if name.isdigit() else f".{name}", each) for name, each in members]
+            return [(f"[{name!r}]", member) for name, member in named]
+        return [(f"[{name}]" if name.isdigit() else f".{name}", each) for name, each in named]
     if isinstance(value, dict):
         items = islice(dict.items(value), 64)
         return [(f"[{key!r}]", each) for key, each in items if type(key) in (str, int)]
     if isinstance(value, _SEQUENCES):
         return [(f"[{index}]", each) for index, each in enumerate(islice(value, 64))]
-    return [(f".{name}", each) for name, each in _attributes(value).items()]
+    return [(f".{name}", each) for name, each in attributes(value).items()]
 
 
-def _attributes(value: Any) -> dict[str, Any]:
+def attributes(value: Any) -> dict[str, Any]:
     try:
         return {
             k: v for k, v in object.__getattribute__(value, "__dict__").items() if type(k) is str
@@ -118,7 +118,7 @@ def contents(value: Any, depth: int) -> Iterator[torch.Tensor]:
             if not issubclass(type(each), _PLAIN):
                 yield from contents(each, depth - 1)
     elif 0 < depth < 4 and hasattr(type(value), "__dataclass_fields__"):
-        yield from contents(_attributes(value), depth)
+        yield from contents(attributes(value), depth)
 
 
 def form(value: Any, depth: int = _DEEPEST_FORM) -> str:
@@ -152,42 +152,13 @@ def describe(holder: Holder) -> dict[str, Any] | None:
         "container": "" if isinstance(holder.value, torch.Tensor) else type(holder.value).__name__,
         "size": len(holder.tensors),
         "shape": [] if holder.tensors[0].is_nested else list(holder.tensors[0].shape),
-        "complex": holder.tensors[0].is_complex(),
         "nodes": [numbering.of(node) for node in nodes],
-        "resets": [
-            [path, *method]
-            for path, owner in holder.owners
-            for method in (_resets(type(owner), attribute[0]) if attribute else ())  # type: ignore[arg-type]
-        ],
+        "methods": methods.of_owners(holder.owners, attribute[0]) if attribute else [],
+        "lengths": {path: _length(owner) for path, owner in holder.owners if _length(owner)},
     }
 
 
-@cache
-def _resets(kind: type, attribute: str) -> list[tuple[str, list[str]]]:
-    """The methods of a class that start `attribute` afresh, with their required arguments."""
-    methods = {
-        name: member
-        for parent in reversed(kind.__mro__)
-        if not parent.__module__.startswith(("torch.", "builtins"))
-        for name, member in vars(parent).items()
-        if isinstance(member, types.FunctionType) and not name.startswith("__")
-    }
-    found = []
-    for name, method in methods.items():
-        code = inspect.unwrap(method).__code__
-        required = list(code.co_varnames[1 : code.co_argcount - len(method.__defaults__ or ())])
-        steps = list(dis.get_instructions(code))
-        uses = {each.opname for each in steps if each.argval == attribute}
-        only_stores = uses == {"STORE_ATTR"} and not required and not _returns_a_value(steps)
-        delegates = any(_RESET.match(each) for each in code.co_names)
-        if (_RESET.match(name) and (uses or ("reset" in name and delegates))) or (
-            only_stores and not name.startswith("on_")
-        ):
-            found.append((name, required))
-    return sorted(found, key=lambda each: ("reset" not in each[0], len(each[0])))
-
-
-def _returns_a_value(steps: list[dis.Instruction]) -> bool:
-    """Other than None, or the object itself."""
-    last = (a for a, b in zip(steps, steps[1:]) if b.opname == "RETURN_VALUE")
-    return any(each.opname != "LOAD_CONST" and each.argval != "self" for each in last)
+def _length(owner: Any) -> int:
+    """Of a sequence of layers or objects; 0 for anything else."""
+    is_sequence = type(owner) in _SEQUENCES
+    return len(owner) if is_sequence or isinstance(owner, _LAYER_LISTS) else 0

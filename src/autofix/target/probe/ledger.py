@@ -55,6 +55,8 @@ class Ledger:
         self._all: dict[str, Parameter] = {}
         self._optimizers: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._made = 0
+        #: The outermost modules that hold parameters, by id, each with the path to its members.
+        self._models: dict[int, tuple[str, weakref.ref[torch.nn.Module]]] = {}
         #: For each optimizer, those that hold one of its parameters, itself included.
         self._sharing: dict[int, set[int]] = {}
         self.steps_taken: Counter[int] = Counter()
@@ -231,7 +233,8 @@ class Ledger:
             if tensor is not None and count & (count - 1) == 0:
                 weights[parameter.key] = tensor
             parameter.state = None if tensor is None else (private.version(tensor), 0.0)
-        sketches = self._readings.sketches([*found.values(), *weights.values()])
+        buffers = self._buffers() if weights else {}
+        sketches = self._readings.sketches([*found.values(), *weights.values(), *buffers.values()])
         gradients = dict(zip(found, sketches))
         for parameter in members:
             row = gradients.get(parameter.key, [0.0])
@@ -242,6 +245,7 @@ class Ledger:
         return {
             "gradients": gradients,
             "weights": dict(zip(weights, sketches[len(found) :])),
+            "buffers": dict(zip(buffers, sketches[len(found) + len(weights) :])),
             "sources": sorted(sources),
             "replaced": [parameter.key for parameter in given if parameter not in held],
         }
@@ -281,6 +285,24 @@ class Ledger:
                 # A module's attribute says more than a loop's variable, unless it is private.
                 if not parameter.name or _clarity(name) > _clarity(parameter.name):
                     parameter.name = name
+                self._note_model(holder.owners)
+
+    def _note_model(self, owners: tuple[tuple[str, Any], ...]) -> None:
+        for path, owner in owners:
+            if issubclass(type(owner), torch.nn.Module):
+                prefix = _WAY_TO_A_MODULE.sub("", f"{path}.")
+                self._models.setdefault(id(owner), (prefix, weakref.ref(owner)))
+                return
+
+    def _buffers(self) -> dict[str, torch.Tensor]:
+        found: dict[int, tuple[str, torch.Tensor]] = {}
+        for prefix, reference in self._models.values():
+            model = reference()
+            for name, buffer in torch.nn.Module.named_buffers(model) if model is not None else ():
+                is_plain = type(buffer) is torch.Tensor and buffer.layout == torch.strided
+                if is_plain and not (buffer.is_meta or buffer.is_quantized or buffer.is_nested):
+                    found.setdefault(id(buffer), (prefix + name, buffer))
+        return dict(found.values())
 
     def export(self) -> dict[str, Any]:
         """In the order of their making, which tells apart those that start with the same values."""

@@ -6,6 +6,7 @@ import gc
 import itertools
 import math
 import threading
+import traceback
 import warnings
 from collections import deque
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Callable, NoReturn
 
 import torch
 
-from . import faults, graph, holders, measures, non_finite, numbering, private, silent
+from . import faults, graph, holders, measures, non_finite, numbering, private, silent, switches
 from .blaming import Blame
 from .budget import Budget
 from .catching import Catching
@@ -432,6 +433,9 @@ class Watcher:
             if fault is not None:
                 fault.setdefault("passes", len(self._passes))
                 self.ledger.name_parameters(self.stacks.user_frames())
+                raised = traceback.walk_tb(error.__traceback__ if error else None)
+                unwound = [frame for frame, _ in raised]
+                fault["switches"] = switches.find(unwound or self.stacks.user_frames())
             protocol = self.protocol.export()
         return self.stacks.export() | {
             "protocol": protocol,

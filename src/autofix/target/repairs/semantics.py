@@ -53,6 +53,10 @@ class Repairs:
         self.calls, self.adoption = Calls(watcher, wanted), Adoption(watcher, wanted)
         self.hold = Hold() if "hold" in wanted else None
         self.averaging = Averaging() if "average" in wanted else None
+        if "unfused" in wanted:
+            torch.backends.cuda.enable_flash_sdp(False)  # which also holds on the CPU
+            torch.backends.cuda.enable_mem_efficient_sdp(False)
+            torch.backends.cudnn.enabled = False
         self.examiner = Examiner(watcher, *wanted["examine"]) if "examine" in wanted else None
 
     def enter_thread(self) -> None:

@@ -1,1 +1,0 @@
-"""The vocabulary of edits, their legality, and outside proposers."""

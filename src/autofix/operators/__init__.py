@@ -1,0 +1,1 @@
+"""Every kind of edit that the search tries. `table.py` lists them."""

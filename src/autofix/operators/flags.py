@@ -1,0 +1,231 @@
+"""Flip a Boolean argument: one of torch's own, or any that the code at fault reads."""
+
+import ast
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from itertools import pairwise
+
+import libcst as cst
+
+from autofix.errors import UsageError
+from autofix.flow import optimizers
+from autofix.flow.case import Case
+from autofix.flow.checkpoints import checkpoint_call
+from autofix.flow.slice import Slice
+from autofix.model.decision import Prediction
+from autofix.model.reference import Place, Reference
+from autofix.model.trace import Frame, Operation, Pass, Stack
+from autofix.source import names
+from autofix.source.code import Code
+from autofix.source.edit import Edit
+
+_LITERALS = {"True": True, "False": False}
+_FIND_UNUSED, _REENTRANT = "find_unused_parameters", "use_reentrant"
+_UNSURE = Prediction(when="if this is the setting that you meant", is_sure=False)
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+def retain_graph(case: Case, part: Slice) -> Iterator[Edit]:
+    """On, for a pass whose graph is needed again; off, for one whose graph is not."""
+    for first in part.passes[:1]:
+        call = optimizers.backward_call(case.code, first.stack)
+        flag = names.keyword(call, "retain_graph") if call else None
+        if call and flag and first.retains and case.trace.fault is None:
+            yield Edit(case.code, "let backward free the graph").drop_argument(call, flag)
+        elif call and case.fault.kind == "spoilt" and not part.conflicts:
+            yield switch_on(Edit(case.code), case, first.stack, "retain_graph")
+            yield Edit(case.code).set_keyword(call, "retain_graph", "True")
+
+
+def create_graph(case: Case, part: Slice) -> Iterator[Edit]:
+    """For the derivative that the failure needs, and only then for those beside it too."""
+    stacks = list(dict.fromkeys(made.stack for made in part.passes if made.call == "grad"))
+    if not stacks or case.trace.fault is None:
+        return
+    own = [stack for stack in stacks if stack[-1:] == stacks[0][-1:]]
+    for chosen in dict.fromkeys((tuple(own), tuple(stacks))):
+        # A setting that is written into the call itself holds for all of that function's callers.
+        ends = tuple(_from_last_editable(case.code, stack) for stack in chosen)
+        for places in dict.fromkeys((ends, chosen)):
+            title = "the original, with differentiable derivatives"
+            reference = Reference(title, differentiate=tuple(map(Place, places)))
+            yield _creating(case, chosen).predicting(Prediction(reference))
+    # A variable that gives the setting may also decide what happens to the derivative afterwards.
+    yield _creating(case, own)
+
+
+def _creating(case: Case, stacks: Iterable[Stack]) -> Edit:
+    edit = Edit(case.code)
+    for stack in stacks:
+        switch_on(edit, case, stack, "create_graph")
+    return edit
+
+
+def _from_last_editable(code: Code, stack: Stack) -> Stack:
+    editable = [depth for depth, frame in enumerate(stack) if code.editable(frame.unit)]
+    return stack[max(editable, default=0) :]
+
+
+def switch_on(edit: Edit, case: Case, stack: Stack, setting: str) -> Edit:
+    """Give a pass a setting: in the caller, where that hands the setting down."""
+    code, call = case.code, optimizers.backward_call(case.code, stack)
+    if call is None:
+        return edit.void()
+    for caller in code.along(stack)[1:]:
+        given, own = names.keyword(call, setting), names.parameters(code.scope(call))
+        if given is None and setting in own:  # its callers ask for it already
+            return edit.set_keyword(call, setting, setting)
+        spread = any(arg.star == "**" and names.dotted(arg.value) in own for arg in call.args)
+        passed = names.dotted(given.value) if given else ""
+        if not isinstance(caller, cst.Call) or not (passed in own or (spread and not given)):
+            break
+        call, setting = caller, passed or setting
+    return edit.set_keyword(call, setting, "True")
+
+
+def retaining(edit: Edit, case: Case, first: Pass) -> Edit:
+    """Let an earlier pass keep its graph too, if the failing pass needs that."""
+    if not first.retains and any(node.state == "freed" for node in case.fault.nodes):
+        switch_on(edit, case, first.stack, "retain_graph")
+    return edit
+
+
+def out_of_place_layer(case: Case, write: Operation) -> Iterator[Edit]:
+    """Where the layer that wrote was built with `inplace`."""
+    for node in case.code.along(write.setting)[:1]:
+        edit = Edit(case.code, "let this layer work out of place")
+        for call in [node] if isinstance(node, cst.Call) else case.code.find(node, cst.Call):
+            for last in call.args[-1:]:
+                flag = names.keyword(call, "inplace")
+                if flag or (not last.star and names.dotted(last.value) in ("True", "inplace")):
+                    yield edit.drop_argument(call, flag or last)
+                    return
+                if last.star == "**":  # the other settings, of this layer and of others, must stay
+                    items = f"{edit.operand(last.value)}.items()"
+                    yield edit.replace(
+                        last.value, f'{{k: v for k, v in {items} if k != "inplace"}}'
+                    )
+                    return
+
+
+def use_reentrant(case: Case, part: Slice) -> Iterator[Edit]:
+    stacks = [made.stack for made in part.checkpoints if made.is_reentrant]
+    if not stacks:
+        return
+    edit = Edit(case.code)
+    for call in dict.fromkeys(filter(None, (checkpoint_call(case.code, s) for s in stacks))):
+        positional = [arg.value for arg in call.args if not arg.keyword]
+        if names.callee(call) == "checkpoint_sequential" and len(positional) == 4:
+            edit.replace(positional[3], "False")
+        else:
+            edit.set_keyword(call, _REENTRANT, "False")
+    yield edit
+    # The setting may be handed to a library, or to the call from further away.
+    edit = Edit(case.code)
+    for module in case.find(cst.Module, _REENTRANT):
+        for node in case.code.walk(module):
+            if isinstance(node, cst.Arg | cst.DictElement) and names.dotted(node.value) == "True":
+                key = node.keyword if isinstance(node, cst.Arg) else node.key
+                if key is not None and case.code.text(key).strip("\"'") == _REENTRANT:
+                    edit.replace(node.value, "False")
+    yield edit
+
+
+def find_unused_parameters(case: Case, part: Slice) -> Iterator[Edit]:
+    code, fault = case.code, case.fault
+    node = code.at(fault.made[-1]) if fault.made and fault.members else None
+    if node is None or (fault.kind == "unreduced" and part.checkpoints):
+        return
+    for call in [node] if isinstance(node, cst.Call) else code.find(node, cst.Call):
+        if fault.kind == "unreduced":
+            yield Edit(case.code).set_keyword(call, _FIND_UNUSED, "True")
+        elif argument := names.keyword(call, _FIND_UNUSED):
+            yield Edit(case.code, "let DDP wait for every gradient").drop_argument(call, argument)
+
+
+def settings(case: Case, part: Slice) -> Iterator[Edit]:
+    """Of a call on the fault's stacks, or of an object that the running code can reach.
+
+    Only those are tried whose names the functions on these stacks read.
+    """
+    if case.trace.fault is None:
+        return
+    code, stacks = case.code, list(dict.fromkeys([*part.stacks(), case.fault.stack]))
+    functions = [f for frame in {f for s in stacks for f in s} if (f := _function_at(code, frame))]
+    words = set().union(*map(_words, functions))
+    if case.fault.kind == "unreduced" and not part.checkpoints:
+        words.add(_FIND_UNUSED)
+    for call, name, value in _of_entered_libraries(code, stacks):
+        yield _flipped(case, call, name, value).predicting(_UNSURE)
+    for kind, switches in case.fault.switches.items():
+        # A library may put a prefix before the setting that it hands on, such as `ddp_`.
+        read = {n: v for n, v in switches.items() if n in words or n.partition("_")[2] in words}
+        is_own = any(found.name.value == kind for found in case.find(cst.ClassDef, f"class {kind}"))
+        for call in case.calls({kind}) if read else ():
+            for name, value in read.items():
+                edit = _flipped(case, call, name, value)
+                yield edit.predicting(replace(_UNSURE, overrides=is_own))
+        yield from _assigned(case, read)
+
+
+def _flipped(case: Case, call: cst.Call, name: str, value: bool) -> Edit:
+    given = names.keyword(call, name)
+    if given is not None:
+        value = _LITERALS.get(names.dotted(given.value), value)
+    edit = Edit(case.code, f"pass `{name}={not value}`").set_keyword(call, name, str(not value))
+    if given is not None:
+        edit.blame(given, "leads to this")
+    return edit
+
+
+def _assigned(case: Case, switches: dict[str, bool]) -> Iterator[Edit]:
+    """Statements such as `loss.on_policy = flag`, outside the object's own methods."""
+    for statement in case.find(cst.Assign, *switches):
+        target = statement.targets[0].target
+        if isinstance(target, cst.Attribute) and names.dotted(target.value) != "self":
+            if (name := target.attr.value) in switches:
+                edit = Edit(case.code, f"set `{name}` to {not switches[name]}")
+                edit.replace(statement.value, str(not switches[name]))
+                yield edit.predicting(replace(_UNSURE, overrides=True))
+
+
+def _of_entered_libraries(
+    code: Code, stacks: Sequence[Stack]
+) -> Iterator[tuple[cst.Call, str, bool]]:
+    """The Boolean parameters of each installed function that the project's code calls."""
+    for frame, called in dict.fromkeys(pair for stack in stacks for pair in pairwise(stack)):
+        call = code.at(frame) if not code.editable(called.unit) else None
+        function = _function_at(code, called) if isinstance(call, cst.Call) else None
+        if function is None or not isinstance(call, cst.Call):
+            continue
+        given = function.args
+        pairs = [*zip(reversed(given.args), reversed(given.defaults), strict=False)][::-1]
+        for parameter, default in (*pairs, *zip(given.kwonlyargs, given.kw_defaults, strict=True)):
+            if isinstance(default, ast.Constant) and isinstance(default.value, bool):
+                yield call, parameter.arg, default.value
+
+
+def _function_at(code: Code, frame: Frame) -> _Function | None:
+    try:
+        every = _functions(code.project.parseable(frame.unit))
+    except UsageError:
+        return None
+    around = (f for f in every if f.lineno <= frame.line <= (f.end_lineno or 0))
+    return next((f for f in around if f.name == frame.function), None)
+
+
+@lru_cache(maxsize=32)
+def _functions(text: str) -> list[_Function]:
+    try:
+        return [node for node in ast.walk(ast.parse(text)) if isinstance(node, _Function)]
+    except (SyntaxError, ValueError, RecursionError):
+        return []
+
+
+def _words(function: _Function) -> set[str]:
+    """The attributes that it tests."""
+    tests = (node.test for node in ast.walk(function) if isinstance(node, ast.If | ast.IfExp))
+    read = (node for test in tests for node in ast.walk(test) if isinstance(node, ast.Attribute))
+    return {re.sub(r"^_", "", node.attr) for node in read} - {"training"}

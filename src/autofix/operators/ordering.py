@@ -1,0 +1,203 @@
+"""Put a call round a step where it is due: move the script's own, or write it."""
+
+from collections.abc import Iterator
+from itertools import product
+
+import libcst as cst
+
+from autofix.flow import protocol
+from autofix.flow.case import Case
+from autofix.flow.protocol import SCALER_METHODS, Loop
+from autofix.flow.slice import Slice
+from autofix.flow.turns import Event, Order, kind
+from autofix.model.decision import Prediction
+from autofix.model.protocol import Call
+from autofix.model.reference import Place
+from autofix.model.trace import BY_HAND, Stack, Step
+from autofix.source import names, stepping
+from autofix.source.code import Statement
+from autofix.source.edit import Edit
+
+#: A statement, and whether the call goes after it.
+Point = tuple[Statement, bool]
+_METHODS = {"clear": "zero_grad", "step": "step"}
+
+
+def in_order(case: Case, part: Slice) -> Iterator[Edit]:
+    for order in part.orders:
+        prediction = Prediction(order.reference, order.title, order.when)
+        for edit in _Placing(Loop(case), order).edits():
+            yield edit.named(order.title).predicting(prediction)
+
+
+class _Placing:
+    def __init__(self, loop: Loop, order: Order) -> None:
+        self._loop, self._case, self._code, self._order = loop, loop.case, loop.code, order
+        self._due = [place for place in order.due if place.detail.action != "keep"]
+        found = dict.fromkeys(map(self._statement_of, order.misplaced))
+        self._is_editable = None not in found
+        self._moved = sorted(filter(None, found), key=self._code.start)
+
+    def edits(self) -> Iterator[Edit]:
+        if not self._is_editable:
+            return
+        actions = {place.detail.action for place in self._due}
+        if self._moved and actions <= {"clear"}:
+            yield Edit(self._case.code, "delete this call").delete(*self._moved)
+        if not self._due:
+            return
+        action, number = self._due[0].detail[:2]
+        if action in ("scale", "scaled-step"):
+            yield self._through_the_scaler(action)
+            return
+        if number == BY_HAND:
+            yield self._zeroed_by_hand()
+            return
+        yield from self._respelled(action, number)
+        anchors = list({place.stack: place for place in self._due}.values())
+        anchors = anchors[:1] if action == "clear" else anchors
+        has_to_write = not self._moved or not actions <= set(map(kind, self._order.misplaced))
+        for points in zip(*map(self._points, anchors), strict=False):
+            if has_to_write and not (self._moved and action == "clear"):
+                for line in self._lines(action, number):
+                    yield self._placed(points, line)
+            if self._moved:
+                yield self._placed(points, "")
+
+    def _statement_of(self, event: Event) -> Statement | None:
+        if isinstance(event, Call) and event.kind in ("clear", "read", "write"):
+            return self._loop.clearing(event)
+        statement = self._loop.statement(event)
+        if statement is None or isinstance(event, Step):
+            return statement
+        return stepping.with_its_condition(self._code, statement)
+
+    def _placed(self, points: tuple[Point, ...], line: str) -> Edit:
+        edit = Edit(self._case.code)
+        is_renamed = bool(line) and any(isinstance(e, Step) for e in self._order.misplaced)
+        for statement, after in dict.fromkeys(points):
+            if statement in self._moved and not is_renamed:
+                edit.void()
+            if line:
+                (edit.after if after else edit.before)(statement, self._guarded(statement, line))
+            if self._moved and not is_renamed:
+                edit.copy(self._moved, statement, after)
+        return edit.delete(*self._moved) if self._moved else edit
+
+    def _guarded(self, statement: Statement, line: str) -> list[str]:
+        """A step is taken under the condition under which its gradients are cleared."""
+        action, number = self._due[0].detail[:2]
+        for call in self._loop.every("clear", number)[:1] if action == "step" else ():
+            clear = self._loop.statement(call)
+            conditions = stepping.guards(self._code, clear, statement) if clear else []
+            if clear and len(conditions) == 1 and self._code.contains(conditions[0].body, clear):
+                return [f"if {self._code.text(conditions[0].test)}:", f"\t{line}"]
+        return [line]
+
+    def _lines(self, action: str, number: int) -> list[str]:
+        spelt, scaler = protocol.spellings(self._loop, number)[:2], self._scaler()
+        if action == "update":
+            return [f"{scaler}.update()"] if scaler else []
+        if action == "unscale":
+            return [f"{scaler}.unscale_({name})" for name in spelt if scaler]
+        if action == "step":
+            return [f"{scaler}.step({name})" if scaler else f"{name}.step()" for name in spelt]
+        return [f"{name}.zero_grad()" for name in spelt[:1]] if action == "clear" else []
+
+    def _respelled(self, action: str, number: int) -> Iterator[Edit]:
+        """A call that lacks its brackets, or that is made on the wrong object."""
+        code, method = self._code, _METHODS.get(action)
+        spelt = protocol.spellings(self._loop, number)
+        for module in self._case.find(cst.Module, f".{method}") if method else ():
+            for mention in stepping.never_called(code, module, method or ""):
+                if names.last_name(mention.value) in map(names.last_name, spelt):
+                    yield Edit(self._case.code).suffix(mention, "()")
+        for event, name in product(self._order.misplaced[:1], spelt[:1]):
+            if isinstance(event, Step) and event.optimizer != number:
+                wrong = stepping.stepped(code, event.stack)
+            elif kind(event) == "unscale":
+                call = stepping.call_at(code, event.stack, "unscale_")
+                wrong = call.args[0].value if call and call.args else None
+            else:
+                wrong = None
+            if wrong is not None:
+                yield Edit(self._case.code).replace(wrong, name)
+
+    def _points(self, place: Place) -> list[Point]:
+        """Beside the anchor in each function that leads to it, and beside the loops round it."""
+        code, after = self._code, place.detail.when == "after"
+        found = self._points_to_clear(place.stack) if place.detail.action == "clear" else []
+        nodes = code.along(place.stack)[:3]
+        homes = {code.scope(statement) for statement in self._moved}
+        for node in sorted(nodes, key=lambda node: code.scope(node) not in homes):
+            for statement in (code.statement(node), *code.loops(node)[:2]):
+                found.append((self._past_handling(statement) if after else statement, after))
+        return list(dict.fromkeys(found))
+
+    def _points_to_clear(self, first_pass: Stack) -> list[Point]:
+        """Beside a partner's clearing, before the turn's first pass, or after its step."""
+        code, loop, step = self._code, self._loop, self._order.step
+        stepper = loop.statement(step) if step else None
+        if step is None or stepper is None:
+            return []
+        together = [s for s in loop.until_next_pass(step) if kind(s) in ("step", "update")]
+        ends = [s for s in map(loop.statement, together) if s in code.siblings(stepper)]
+        found: list[Point] = [(max(filter(None, (stepper, *ends)), key=code.start), True)]
+        backward = code.statement_at(first_pass, code.scope(stepper))
+        if backward and backward is not stepper and not stepping.guards(code, stepper, backward):
+            # Above any loop that holds the backward pass and not the step.
+            loops = [outer for outer in code.loops(backward) if not code.contains(outer, stepper)]
+            before = loops[-1] if loops else backward
+            siblings = code.siblings(before)
+            cleared = {loop.statement(call) for call in loop.every("clear")[:16]} - {*self._moved}
+            partners = [s for s in siblings[: siblings.index(before)] if s in cleared]
+            found[:0] = [*((partner, True) for partner in partners[-1:]), (before, False)]
+        return found if backward is not stepper else []
+
+    def _past_handling(self, statement: Statement) -> Statement:
+        """The last of the conditions after it that would clip gradients under other settings."""
+        siblings = self._code.siblings(statement)
+        for later in siblings[siblings.index(statement) + 1 :]:
+            called = set(map(names.callee, self._code.find(later, cst.Call)))
+            if not isinstance(later, cst.If) or called & {"backward", "zero_grad"}:
+                break
+            if called & {"clip_grad_norm_", "clip_grad_value_", "all_reduce"}:
+                statement = later if later not in self._moved else statement
+        return statement
+
+    def _scaler(self) -> str:
+        for call in self._loop.trace.protocol.calls:
+            if call.kind in SCALER_METHODS:
+                spelt = stepping.call_at(self._code, call.stack, SCALER_METHODS[call.kind])
+                if owner := names.receiver(spelt):
+                    return self._code.text(owner)
+        return ""
+
+    def _through_the_scaler(self, action: str) -> Edit:
+        code, edit, scaler = self._code, Edit(self._case.code), self._scaler()
+        for place in (place for place in self._due if place.detail.action == action):
+            call = stepping.call_at(code, place.stack, "backward" if action == "scale" else "step")
+            owner = names.receiver(call)
+            if call is None or owner is None or not scaler:
+                return edit.void()
+            if action == "scale":
+                scaled = f"{scaler}.scale({code.text(owner)})"
+                edit.splice(owner, *code.span(owner, brackets=True), scaled)
+            else:
+                edit.replace(call, f"{scaler}.step({code.text(owner)})")
+                if len(self._due) > 1:
+                    edit.after(code.statement(call), [f"{scaler}.update()"])
+        return edit
+
+    def _zeroed_by_hand(self) -> Edit:
+        """Zero each gradient after the last statement that updates a weight with it."""
+        code, edit = self._code, Edit(self._case.code)
+        backward = code.innermost(self._due[0].stack)
+        updates: dict[str, Statement] = {}
+        for statement in code.statements(code.scope(backward)) if backward else ():
+            for use in names.uses(code, statement) if names.changed(statement) else ():
+                if isinstance(use, cst.Attribute) and use.attr.value == "grad":
+                    updates[names.dotted(use)] = statement
+        for path, update in updates.items():
+            edit.after(update, [f"{path}.zero_()"])
+        return edit

@@ -1,0 +1,71 @@
+"""Change what a backward pass starts from: two losses at once, one number, or nothing."""
+
+from collections.abc import Iterator
+
+import libcst as cst
+
+from autofix.flow import optimizers
+from autofix.flow.case import Case
+from autofix.flow.slice import Slice
+from autofix.model.decision import Prediction
+from autofix.source import names
+from autofix.source.edit import Edit
+
+
+def added_up(case: Case, part: Slice) -> Iterator[Edit]:
+    """One pass for the losses of two."""
+    code = case.code
+    if not part.passes or part.conflicts or case.fault.kind not in ("spoilt", "reduced-twice"):
+        return
+    one, two = (optimizers.backward_call(code, e.stack) for e in (part.passes[0], case.fault))
+    if not all(call and names.callee(call) == "backward" and not call.args for call in (one, two)):
+        return
+    if one and two and (loss := names.receiver(one)) and (other := names.receiver(two)):
+        early, late, edit = code.statement(one), code.statement(two), Edit(case.code)
+        loop = code.parent(code.block(early))
+        if early is not late and late in code.siblings(early):
+            total = f"({_summand(edit, loss)} + {_summand(edit, other)})"
+            yield edit.delete(early).splice(two, *code.span(other, brackets=True), total)
+        elif isinstance(loop, cst.For) and code.body(loop) == [early]:
+            item, every = code.text(loop.target), code.text(loop.iter)
+            terms = every if item == code.text(loss) else f"{code.text(loss)} for {item} in {every}"
+            yield edit.rewrite([loop], [f"sum({terms}).backward()"])
+
+
+def _summand(edit: Edit, value: cst.BaseExpression) -> str:
+    arithmetic = isinstance(value, cst.BinaryOperation) and "\n" not in edit.code.text(value)
+    return edit.code.text(value) if arithmetic else edit.operand(value)
+
+
+def summed(case: Case, part: Slice) -> Iterator[Edit]:
+    return _reduced(case, "sum")
+
+
+def averaged(case: Case, part: Slice) -> Iterator[Edit]:
+    return _reduced(case, "mean")
+
+
+def _reduced(case: Case, method: str) -> Iterator[Edit]:
+    code, call = case.code, optimizers.backward_call(case.code, case.fault.stack)
+    if call is None or case.fault.kind != "not-scalar":
+        return
+    given = names.keyword(call, "outputs") or next((a for a in call.args if not a.keyword), None)
+    loss = given.value if given else names.receiver(call) or call
+    yield Edit(case.code).suffix(loss, f".{method}()")
+    # Later lines may need a single number too, as `loss.item()` does.
+    if path := names.dotted(loss):
+        for start in names.definitions(code, path, loss)[:1]:
+            if isinstance(start, cst.Assign) and len(names.targets(start)) == 1:
+                yield Edit(case.code).suffix(start.value, f".{method}()")
+        yield Edit(case.code).before(code.statement(call), [f"{path} = {path}.{method}()"])
+
+
+def skipped(case: Case, part: Slice) -> Iterator[Edit]:
+    """For a line whose loss has a graph for other batches."""
+    if case.fault.kind != "no-graph" or not part.passes:
+        return
+    call = optimizers.backward_call(case.code, case.fault.stack)
+    loss = names.dotted(call.args[0].value if call and call.args else names.receiver(call))
+    if call and loss:
+        edit = Edit(case.code).predicting(Prediction(when="if it has nothing to teach"))
+        yield edit.wrap([case.code.statement(call)], f"if {loss}.requires_grad:")

@@ -1,0 +1,1 @@
+"""Ask an outside command, such as a language model, for a patch."""

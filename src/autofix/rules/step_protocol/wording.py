@@ -1,0 +1,3 @@
+"""The rule's name."""
+
+RULE = "step-protocol"

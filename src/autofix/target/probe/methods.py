@@ -1,0 +1,91 @@
+"""Which of an object's methods may change one of its attributes, judged by their bytecode."""
+
+from __future__ import annotations
+
+import dis
+import inspect
+import types
+from functools import cache
+from typing import Any, NamedTuple
+
+from ..system import code_map
+from ..system.origins import is_installed
+
+#: With these a method may write to any attribute.
+_WRITE_BY_NAME = frozenset({"setattr", "register_buffer", "buffers", "named_buffers"})
+#: Torch's and Python's ways to make a value that owes nothing to the last.
+_BLANKS = ("zero", "new_zeros", "ones", "full", "fill_", "empty", "rand", "clear")
+_TRAINS = frozenset({"backward", "step"})
+
+
+class _Method(NamedTuple):
+    name: str
+    required: list[str]
+    names: frozenset[str]
+    loads: frozenset[str]
+    stores: frozenset[str]
+    #: Whether it overrides a method of an installed class, which that library may call.
+    is_hook: bool
+
+
+def of_owners(owners: tuple[tuple[str, Any], ...], attribute: str) -> list[list[Any]]:
+    """As `model.trace.Method`. `owners` lead to the attribute, outermost first."""
+    found = []
+    writers: dict[str, bool] = {}
+    for path, owner in reversed(owners):
+        kind: Any = type(owner)
+        for method in _methods(kind) * 2:  # Twice, as one may call a later one.
+            called = [starts for name, starts in writers.items() if name in method.names]
+            is_own = attribute in method.names or not _WRITE_BY_NAME.isdisjoint(method.names)
+            only_stores = attribute in method.stores and attribute not in method.loads
+            if (not is_own and not called) or (method.required and attribute in method.loads):
+                continue
+            makes_blanks = any(name.startswith(_BLANKS) for name in method.names - {"zero_grad"})
+            starts = only_stores or (is_own and makes_blanks) or any(called)
+            writers[method.name] = starts or writers.get(method.name, False)
+            found.append([path, method.name, method.required, starts, method.is_hook])
+    return list({(row[0], row[1]): row for row in found}.values())
+
+
+@cache
+def _methods(kind: type) -> list[_Method]:
+    """Those that return nothing and do not train, without torch's own."""
+    found: dict[str, _Method] = {}
+    from_libraries: set[str] = set()
+    for parent in reversed(kind.__mro__):
+        if parent.__module__.startswith(("torch.", "builtins")):
+            continue
+        for name, member in vars(parent).items():
+            function = member.__func__ if isinstance(member, classmethod) else member
+            if not isinstance(function, types.FunctionType) or name.startswith("__"):
+                continue
+            function = inspect.unwrap(function)
+            found.pop(name, None)
+            code = code_map.original(getattr(function, "__code__", _methods.__wrapped__.__code__))
+            is_library = is_installed(code.co_filename)
+            if method := _described(
+                name, function, code, name in from_libraries and not is_library
+            ):
+                found[name] = method
+            if is_library:
+                from_libraries.add(name)
+    return list(found.values())
+
+
+def _described(name: str, function: Any, code: types.CodeType, is_hook: bool) -> _Method | None:
+    if code.co_flags & inspect.CO_GENERATOR or not _TRAINS.isdisjoint(code.co_names):
+        return None
+    steps = list(dis.get_instructions(code))
+    last = (a for a, b in zip(steps, steps[1:]) if b.opname == "RETURN_VALUE")
+    if any(step.opname != "LOAD_CONST" and step.argval != code.co_varnames[0] for step in last):
+        return None
+    texts = {constant for constant in code.co_consts if isinstance(constant, str)}
+    defaults = len(getattr(function, "__defaults__", None) or ())
+    return _Method(
+        name,
+        list(code.co_varnames[1 : code.co_argcount - defaults]),
+        frozenset(code.co_names) | texts,
+        frozenset(step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")),
+        frozenset(step.argval for step in steps if step.opname == "STORE_ATTR"),
+        is_hook,
+    )

@@ -1,0 +1,44 @@
+"""The Boolean settings of the objects that took part in a fault."""
+
+from __future__ import annotations
+
+import inspect
+from collections import deque
+from types import FrameType
+from typing import Any
+
+from . import holders
+
+_MOST_OBJECTS, _DEEPEST = 1500, 3
+
+
+def find(frames: list[FrameType]) -> dict[str, dict[str, bool]]:
+    """By class: the value of each Boolean attribute, or else its constructor's default."""
+    pending = deque((value, 0) for frame in frames for value in holders.variables(frame).values())
+    found: dict[str, dict[str, bool]] = {}
+    seen: set[int] = set()
+    while pending and len(seen) < _MOST_OBJECTS:
+        value, depth = pending.popleft()
+        if id(value) in seen or not holders.has_members(value):
+            continue
+        seen.add(id(value))
+        kind = type(value)
+        if kind.__name__ not in found and not kind.__module__.startswith(("torch.", "builtins")):
+            own = {k: v for k, v in holders.attributes(value).items() if type(v) is bool}
+            found[kind.__name__] = _of_constructor(kind) | own
+        if depth < _DEEPEST:
+            pending.extend((member, depth + 1) for _, member in holders.members(value))
+    return {name: settings for name, settings in found.items() if settings}
+
+
+def _of_constructor(kind: Any) -> dict[str, bool]:
+    try:
+        parameters = inspect.signature(kind.__init__).parameters
+    except (TypeError, ValueError):  # a native class
+        return {}
+    return {
+        name: parameter.default is True
+        for name, parameter in parameters.items()
+        if type(parameter.default) is bool
+        or (parameter.default is None and "bool" in str(parameter.annotation))
+    }
