@@ -4,6 +4,9 @@ from collections.abc import Callable, Collection, Iterable
 
 from autofix.model.trace import Node
 
+#: The kinds of node that apply a layer.
+LAYERS = frozenset({"Addmm", "Mm", "Mv", "Bmm", "Convolution", "Embedding", "MkldnnRnnLayer"})
+
 
 def reach(start: Iterable[Node], step: Callable[[Node], Iterable[Node]]) -> set[Node]:
     found = set(start)

@@ -1,7 +1,7 @@
 """What took part in a fault. A rule gives it, and the operators work on nothing else."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from autofix.flow.state import State
 from autofix.flow.totals import Total
@@ -28,7 +28,7 @@ class Slice:
     stores: Sequence[Statement] = ()
     #: Earlier passes whose graph or derivative is needed again.
     passes: Sequence[Pass] = ()
-    homes: Sequence[Homes] = ()
+    homes: Homes = field(default_factory=dict)
     #: A write in place, and the calls that had saved its tensor.
     write: Operation | None = None
     readers: Sequence[Stack] = ()

@@ -2,13 +2,14 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from functools import cached_property
 
 import libcst as cst
 
 from autofix.flow import variables
 from autofix.flow.case import Case
-from autofix.flow.graph import parameters, reach, sources, uses
+from autofix.flow.graph import LAYERS, parameters, reach, sources, uses
 from autofix.model.trace import Holder, Node, Operation
 from autofix.source import names, scopes
 from autofix.source.code import Loop, Scope, Statement
@@ -19,6 +20,7 @@ _BLENDS |= {"Clamp", "ClampMin", "Pow", "Abs", "Neg", "Rsub", "Where", "IndexPut
 _REDUCES = {"Mean", "Var", "Std", "VarMean", "StdMean", "Sum", "Max", "Min", "Amax", "Amin"}
 _REDUCES |= {"Median", "Mm", "IndexAdd", "LinalgVectorNorm"}
 _WRITES = {"CopySlices", "IndexPut", "IndexCopy"}
+_ARRANGES = _WRITES | {"Cat", "Stack", "Index", "Slice", "Select", "Clone", "View", "Copy"}
 _RNN_KERNELS = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
 
 
@@ -98,12 +100,17 @@ class State:
 
         A replay buffer of log-probabilities is so. A bank of keys is compared with a fresh query.
         """
-        if not any(node.kind in _WRITES | {"Cat"} for node in self.old):
+        def beside(nodes: list[Node]) -> Iterator[Node]:
+            return (node for node in nodes if node.kind in _ARRANGES)
+
+        pool = reach(self.old, lambda node: beside(node.users))
+        gathered = pool | reach(self.old, lambda n: n.inputs if n.kind in _ARRANGES else ())
+        if not any(node.kind in _WRITES | {"Cat"} for node in gathered):
             return False
-        own, old = parameters(sources(self.old)), uses(self.old)
-        rerun = uses(node for node in self.reuse.fresh if node.parameter in own) - old
-        meetings = (node for node in old if not rerun.isdisjoint(node.inputs))
-        return bool(own) and all(node.kind in _WRITES | {"Cat", "Stack"} for node in meetings)
+        if any(node.kind in LAYERS for node in uses(pool) - pool):
+            return False
+        roots = (node for node in self.case.fault.nodes if not node.users)
+        return not parameters(sources(self.old)) <= parameters(sources(roots, cut=pool))
 
     @cached_property
     def is_recurrent(self) -> bool:

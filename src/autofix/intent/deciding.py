@@ -17,6 +17,8 @@ class Contender:
     size: int = 1
     #: Whether it also does what no author is likely to mean, such as to starve a parameter.
     is_suspect: bool = False
+    #: Whether its best edit only moves the failure on.
+    is_partial: bool = False
 
 
 def decide(
@@ -27,14 +29,17 @@ def decide(
     `concerns` is what any mend of the fault must change, so up to that level all depart alike.
     """
     decisive = favoured(evidence, Weight.DECIDES)
+    if decisive == {Effect.SAME} and not _rules_out(evidence):
+        # It only says that a cut would change nothing, which the runs have put to the test.
+        decisive &= {effect for contender in contenders for effect in contender.effects}
     standings = dict.fromkeys(contenders, Standing.POSSIBLE)
     if len(decisive) == 1 and _rules_out(evidence):
         for contender in contenders:
             if contender.level <= concerns and not decisive <= contender.effects:
                 standings[contender] = Standing.RULED_OUT
 
-    def departure(contender: Contender) -> tuple[bool, Level]:
-        return contender.is_suspect, max(contender.level, concerns)
+    def departure(contender: Contender) -> tuple[bool, Level, bool]:
+        return contender.is_suspect, max(contender.level, concerns), contender.is_partial
 
     eligible = sorted((c for c in contenders if decisive <= c.effects), key=departure)
     if eligible and not eligible[0].is_suspect:
@@ -63,6 +68,7 @@ def _needs_no_evidence(
 ) -> bool:
     if leader.level > concerns or not favoured(evidence, Weight.DOUBT) <= leader.effects:
         return False
-    # Authors mend with small edits. Only the source's own behaviour outweighs that.
+    # Authors mend with small edits. Only the source's own behaviour, or evidence, outweighs that.
     smaller = [rival for rival in rivals if rival.size < leader.size and not rival.is_suspect]
-    return leader.level is Level.NOTHING or not smaller
+    is_supported = any(piece.favours in leader.effects for piece in evidence)
+    return leader.level is Level.NOTHING or is_supported or not smaller

@@ -34,10 +34,10 @@ def weigh(case: Case, survey: Trace, first: Pass) -> list[Evidence]:
             return [Evidence(SETTING, Effect.CONNECT, why)]
         return []
     layered = {survey.cut(number).stack for made in survey.passes for number in made.into_layers}
-    if first.stack in layered and not first.reaches:
+    if first.stack in layered:
         return [Evidence(INTO_THE_MODEL, Effect.CONNECT, "the derivative reaches the loss")]
     # One that would fail in the same way is the same slip. One that does not may be a choice.
-    others = [made for made in calls if made.stack[-1:] != first.stack[-1:]]
+    others = [made for made in calls if made.stack[-1:] != first.stack[-1:] and made.reaches]
     failing = {made.stack for made in others if made.reused and not made.retains}
     kind = IN_THE_LOSS if failing >= {made.stack for made in others} else AMONG_CONSTANTS
     return [Evidence(kind, Effect.CONNECT, "the derivative is part of the loss")]

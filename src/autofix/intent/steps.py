@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from autofix.flow import optimizers
 from autofix.flow.case import Case
 from autofix.flow.graph import parameters, uses
 from autofix.intent.routes import REPEATED
@@ -11,6 +12,8 @@ from autofix.model.trace import Trace, Update
 
 NO_PASS = EvidenceKind("no pass precedes the step", Weight.DECIDES, rules_out=False)
 UNUSED = EvidenceKind("no step follows the second loss", Weight.DECIDES)
+ONCE_MORE = EvidenceKind("one loss is used on both sides of a step", Weight.DECIDES)
+SERVES_OTHERS = EvidenceKind("the loss also feeds a third optimizer", Weight.DOUBT)
 FOREIGN = EvidenceKind("the loss needs none of the moved weights", Weight.DECIDES, rules_out=False)
 
 
@@ -28,9 +31,13 @@ def weigh(case: Case, update: Update, home: set[int]) -> Iterator[Evidence]:
     own = uses(node for node in nodes if trace.optimizers([node.parameter]) & home)
     if home and case.reuse.is_repeated:
         yield Evidence(REPEATED, Effect.DROP, "one pass fills the gradients of both optimizers")
+    elif case.reuse.is_repeated:
+        why = "before the step, a second pass of the same loss would show nothing new"
+        yield Evidence(ONCE_MORE, Effect.RECOMPUTE, why)
     elif home and own.isdisjoint(case.reuse.spoilt):
         why = "the weights that moved are another optimizer's, and this loss needs none of them"
-        yield Evidence(FOREIGN, Effect.APART, why)
+        serves_others = optimizers.fed_by(survey, case.fault.passes) - home - {update.optimizer}
+        yield Evidence(SERVES_OTHERS if serves_others else FOREIGN, Effect.APART, why)
 
 
 def follows_a_pass(case: Case, update: Update) -> bool:

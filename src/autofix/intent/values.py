@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from autofix.flow.case import Case
-from autofix.flow.graph import parameters, reach, sources, uses
+from autofix.flow.graph import LAYERS, parameters, reach, sources, uses
 from autofix.model.decision import Effect, Evidence, EvidenceKind, Weight
 from autofix.model.reference import DETACHED, SHIFTED, TOLERANT, constant
 from autofix.model.trace import Node
@@ -23,7 +23,7 @@ _COMPARES = frozenset(
     "Sub Rsub Div Mul Xlogy KlDiv BinaryCrossEntropy BinaryCrossEntropyWithLogits".split()
 )
 _SELECTS = frozenset({"Add", "Minimum", "Maximum", "Where", "Clamp"})
-_LAYERS = frozenset({"Addmm", "Mm", "Mv", "Bmm", "Convolution", "Embedding", "Index"})
+_LAYERS = LAYERS | {"Index"}
 
 
 def weigh(case: Case, value: Node) -> Iterator[Evidence]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import combinations, islice
+from itertools import chain, combinations, islice
 
 import libcst as cst
 
@@ -57,7 +57,7 @@ def round_the_spoilt(case: Case, part: Slice) -> Iterator[Edit]:
 
 def where_nothing_trains(case: Case, part: Slice) -> Iterator[Edit]:
     """Where the run shows that no step uses the gradient behind a spoilt value."""
-    if case.fault.kind != "spoilt" or part.state or part.total or part.homes:
+    if case.fault.kind != "spoilt" or part.state or part.total:
         return
     if part.values and not parameters(sources(part.values)):
         yield from islice(values(case, part.values), 3)
@@ -67,12 +67,14 @@ def where_nothing_trains(case: Case, part: Slice) -> Iterator[Edit]:
                 edit = Edit(case.code, "make the finished tensor the leaf")
                 yield edit.suffix(value, ".detach().requires_grad_()")
     elif part.passes and part.passes[0].call == "backward" and not part.conflicts:
+        if part.homes:
+            return
         survey = case.survey(TOLERANT)
         owners = case.trace.optimizers(parameters(sources(part.values)))
         both = case.trace.passes.index(part.passes[0]), case.fault.passes
         fed = (optimizers.fed_by(survey, index) for index in both)
         yield from for_readers(case, part, [home for home in fed if home and not home & owners])
-    elif home := optimizers.idle_part(case):
+    elif (home := optimizers.idle_part(case)) and home != part.homes.get(case.fault.stack):
         for edit in foreign_part(case, home):
             yield edit.predicting(Prediction(TOLERANT))
 
@@ -82,8 +84,12 @@ def foreign_part(case: Case, home: set[int]) -> Iterator[Edit]:
     nodes = case.fault.nodes
     own = uses(node for node in nodes if case.trace.optimizers([node.parameter]) & home)
     foreign = uses(node for node in nodes if node.state) - own
-    if joining := [node for node in foreign if node.operation and own.intersection(node.users)]:
-        yield from islice(values(case, sorted(joining, key=lambda n: n.time), LEADS), 5)
+    joining = [node for node in nodes if node in foreign and own.intersection(node.users)]
+    if joining:
+        plans = spots.cutting_off(case, joining)
+        readers = [user for node in joining for user in node.users if user in own]
+        for plan in islice(chain(spots.where_read(case, joining, readers), plans), 8):
+            yield spots.detached(case, plan, LEADS)
 
 
 def for_readers(case: Case, part: Slice, homes: list[set[int]]) -> Iterator[Edit]:

@@ -129,7 +129,7 @@ def use_reentrant(case: Case, part: Slice) -> Iterator[Edit]:
             if isinstance(node, cst.Arg | cst.DictElement) and names.dotted(node.value) == "True":
                 key = node.keyword if isinstance(node, cst.Arg) else node.key
                 if key is not None and case.code.text(key).strip("\"'") == _REENTRANT:
-                    edit.replace(node.value, "False")
+                    edit.replace(node.value, "False").blame(node, "makes the checkpoint reentrant")
     yield edit
 
 
@@ -153,8 +153,11 @@ def settings(case: Case, part: Slice) -> Iterator[Edit]:
     if case.trace.fault is None:
         return
     code, stacks = case.code, list(dict.fromkeys([*part.stacks(), case.fault.stack]))
-    functions = [f for frame in {f for s in stacks for f in s} if (f := _function_at(code, frame))]
-    words = set().union(*map(_words, functions))
+    frames = {frame for stack in stacks for frame in stack}
+    if part.values:  # the step may have chosen to use them in any of its own functions
+        every = (frame for operation in case.fault.operations for frame in operation.stack)
+        frames |= {frame for frame in every if code.editable(frame.unit)}
+    words = set().union(*map(_words, {f for frame in frames if (f := _function_at(code, frame))}))
     if case.fault.kind == "unreduced" and not part.checkpoints:
         words.add(_FIND_UNUSED)
     for call, name, value in _of_entered_libraries(code, stacks):

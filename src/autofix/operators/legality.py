@@ -23,6 +23,8 @@ def may_repeat(case: Case, statements: Sequence[Statement]) -> bool:
             return False
         if any(names.callee(call) in ("print", "next") for call in code.find(statement, cst.Call)):
             return False
+        if code.find(statement, cst.Return):
+            return False
     return sum(code.text(each).count("\n") + 1 for each in statements) <= _MOST_REPEATED_LINES
 
 

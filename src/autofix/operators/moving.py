@@ -127,6 +127,22 @@ def step_deleted(case: Case, part: Slice) -> Iterator[Edit]:
                 yield flags.retaining(edit.delete(step, *clears), case, part.passes[0])
 
 
+def step_after_its_loop(case: Case, part: Slice) -> Iterator[Edit]:
+    """For a loop that steps on each of several losses, which one forward pass made before it."""
+    code, reuse = case.code, case.reuse
+    if case.fault.kind != "spoilt" or part.state or not reuse.stepped_since or not part.values:
+        return
+    step = code.statement_at(reuse.stepped_since[0].stack)
+    loops = code.loops(step) if step else []
+    if step is None or len(loops) < 2 or step not in code.body(loops[0]):
+        return
+    if any(code.contains(loops[1], node) for node in code.along(part.values[0].stack)):
+        when = "if one step on all of these losses will do, where each had its own"
+        edit = Edit(code).move([step], loops[0], after=True).predicting(Prediction(when=when))
+        clears = [s for s in code.body(loops[0]) if _called_on(code, s, "zero_grad")]
+        yield flags.retaining(edit.move(clears, loops[0]) if clears else edit, case, reuse.passes[-1])
+
+
 def _in_one_block(code: Code, early: Stack, late: Stack) -> list[tuple[Statement, Statement]]:
     pairs = (
         code.meet(first, second)
@@ -173,7 +189,7 @@ def _swaps(case: Case, first: Statement, second: Statement) -> Iterator[Edit]:
 
 
 def _restricted(edit: Edit, case: Case, part: Slice) -> Edit:
-    homes = part.homes[0]
+    homes = part.homes
     routing.restrict(edit, case, case.fault.stack, homes[case.fault.stack])
     for earlier in part.passes[:1]:
         flags.retaining(edit, case, earlier)

@@ -42,6 +42,7 @@ def _recomputes(case: Case, step: Stack, stale: set[Node]) -> Iterator[Edit]:
             outer = [pair[1] for pair in pairs if pair and pair[0] is not pair[1]]
             for place in dict.fromkeys([backward, *outer]):
                 yield _within(case, made, backward, optimizers.with_clearing(code, place))
+            yield _from_the_same_input(case, set(made.values()), backward)
     for backward in reversed(later):
         for scope in making:
             if scope is not code.scope(backward) and (made := _makers(case, stale, scope)):
@@ -79,6 +80,20 @@ def _within(
         return edit.copy(chain, target, header=header)
     lines = [code.respelled(e, dict.fromkeys(spare & {*names.targets(e)}, "_")) for e in chain]
     return edit.before(target, [header, *("\t" + line for line in lines)] if header else lines)
+
+
+def _from_the_same_input(case: Case, makers: set[Statement], user: Statement) -> Edit:
+    """For `x = f(x)`, which can be repeated only if the first `x` is kept under another name."""
+    code, edit = case.code, Edit(case.code)
+    pairs = [code.meet(maker, user) for maker in sorted(makers, key=code.start)]
+    chain = list(dict.fromkeys(pair[0] for pair in pairs if pair and pair[0] is not pair[1]))
+    paths = {path for s in chain[:1] for path in names.writes(code, s) & names.reads(code, s)}
+    if len(paths) != 1 or len(chain) != len(makers) or not legality.may_repeat(case, chain):
+        return edit.void()
+    (path,) = paths
+    first = names.unused_name(code, user, [f"first_{names.last_name(path)}"])
+    edit.before(chain[0], [f"{first} = {path}"]).before(user, [f"{path} = {first}"])
+    return edit.copy(chain, user)
 
 
 def _from_elsewhere(case: Case, made: dict[Node, Statement], backward: Statement) -> Edit:

@@ -17,21 +17,30 @@ from autofix.source.edit import Edit
 
 
 def apart(case: Case, part: Slice) -> Iterator[Edit]:
-    for homes in part.homes:
-        prediction = routed(case, homes)
-        for edit in _cuts(case, part, homes):
-            yield edit.predicting(prediction)
-        if targets := [value for value in part.values if value.target_of]:
-            yield _targets_detached(case, part).predicting(Prediction(constant(targets)))
-            yield _targets_detached(case, part).predicting(prediction)
-        # A pass that is restricted may stop short of the shared part, and then frees none of it.
-        for retains in (False, True):
-            edit = Edit(case.code, "keep each loss out of the other optimizer's parameters")
-            for earlier in part.passes[:1] if retains else ():
-                flags.retaining(edit, case, earlier)
-            for stack, home in homes.items():
-                restrict(edit, case, stack, home)
-            yield edit.predicting(prediction)
+    if not part.homes:
+        return
+    prediction = routed(case, part.homes)
+    for edit in _cuts(case, part):
+        yield edit.predicting(prediction)
+    if targets := [value for value in part.values if value.target_of and not part.conflicts]:
+        yield _targets_detached(case, part).predicting(Prediction(constant(targets)))
+        yield _targets_detached(case, part).predicting(prediction)
+    # A pass that is restricted may stop short of the shared part, and then frees none of it.
+    for retains in (False, True):
+        edit = Edit(case.code)
+        for earlier in part.passes[:1] if retains else ():
+            flags.retaining(edit, case, earlier)
+        for stack, home in part.homes.items():
+            restrict(edit, case, stack, home)
+        yield edit.predicting(prediction)
+
+
+def to_its_users(case: Case, part: Slice) -> Iterator[Edit]:
+    """Keep the failing pass to the optimizers that step on it, if it is spoilt only elsewhere."""
+    if case.fault.kind == "spoilt" and not (part.state or part.total):
+        if (home := optimizers.idle_part(case)) and home != part.homes.get(case.fault.stack):
+            edit = restrict(Edit(case.code), case, case.fault.stack, home)
+            yield edit.predicting(Prediction(TOLERANT))
 
 
 def routed(case: Case, homes: Homes) -> Prediction:
@@ -41,10 +50,11 @@ def routed(case: Case, homes: Homes) -> Prediction:
     return Prediction(Reference(ROUTED, copy=True, keep=True, route=route))
 
 
-def _cuts(case: Case, part: Slice, homes: Homes) -> Iterator[Edit]:
+def _cuts(case: Case, part: Slice) -> Iterator[Edit]:
+    homes = part.homes
     if part.conflicts:
         yield from detaching.foreign_part(case, homes[case.fault.stack])
-    elif not any(value.target_of for value in part.values):
+    elif not all(value.target_of for value in part.values):
         owners = case.trace.optimizers(parameters(sources(part.values)))
         yield from detaching.for_readers(case, part, [h for h in homes.values() if not owners <= h])
 

@@ -56,6 +56,16 @@ def cutting_off(case: Case, values: Iterable[Node]) -> Iterator[list[Spot]]:
         yield from several(spots)
 
 
+def where_read(case: Case, values: list[Node], readers: list[Node]) -> Iterator[list[Spot]]:
+    """In the calls that lead to these readers, innermost first. Other readers keep the graph."""
+    found = of(case, values)
+    chains = [case.code.along(reader.stack) for reader in readers]
+    for depth in range(min(3, min(map(len, chains), default=0))):
+        plan = inside(case, found, [chain[depth] for chain in chains])
+        if set(values) <= {node for spot in plan for node in spot.nodes}:
+            yield plan
+
+
 def inside(case: Case, spots: Iterable[Spot], places: Iterable[cst.CSTNode]) -> list[Spot]:
     """The largest expressions among these, within those places, that may be wrapped."""
     code, within = case.code, set(places)

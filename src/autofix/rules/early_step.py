@@ -28,19 +28,28 @@ def of_update(case: Case) -> Symptom:
         home = _own_optimizers(case, update)
         part = replace(part, passes=[reuse.pass_before(update)])
     if home:
-        first, homes = part.passes[0], [{case.fault.stack: home}]
-        if home & set(first.feeds) and first.stack != case.fault.stack:
-            homes.append({first.stack: {update.optimizer}, case.fault.stack: home})
+        first, homes = part.passes[0], {case.fault.stack: home}
+        users = optimizers.fed_by(case.survey(TOLERANT), case.trace.passes.index(first))
+        if home & users and first.stack != case.fault.stack:  # the first loss strays too
+            homes[first.stack] = {update.optimizer}
         part = replace(part, homes=homes)
     if home and reuse.is_repeated:
         first = reuse.passes[reuse.repeated_loss.passes[0]]
         part = replace(part, repeats=[first.stack, case.fault.stack])
     evidence = list(intent.weigh(case, update, home))
-    uses_no_loss = any(piece.favours is Effect.REORDER for piece in evidence)
+    concerns = Level.TIMING
+    if any(piece.favours is Effect.REORDER for piece in evidence):
+        concerns = Level.PATHS
+    elif update.optimizer == BY_HAND:  # no run holds such weights still
+        concerns = Level.VALUES
     when = {
         Effect.RECOMPUTE: "to train against the updated network",
         Effect.REORDER: "to update both networks at once",
     }
+    question = "Should the second loss see the weights before or after the step?"
+    if evidence:
+        question = "Should this loss train every network that it reaches?"
+        when = {Effect.SAME: "if it should"} if evidence[0].kind is intent.SERVES_OTHERS else {}
     return Symptom(
         rule="stale-weights",
         message="the optimizer steps between a forward pass and its backward pass",
@@ -50,10 +59,10 @@ def of_update(case: Case) -> Symptom:
             code.site(case.fault.stack, "needs them as they were"),
         ],
         slice=part,
-        concerns=Level.PATHS if uses_no_loss else Level.TIMING,
+        concerns=concerns,
         evidence=evidence,
-        question="Should the second loss see the weights before or after the step?",
-        when={} if evidence else when,
+        question=question,
+        when=when,
         advice="Backpropagate this loss before that step, or compute it after the step.",
     )
 

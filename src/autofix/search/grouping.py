@@ -88,7 +88,7 @@ class Stage:
         alive = [way for way in self.ways() if not all(map(self.is_dead_end, way.fixes))]
         if not alive or effect is wanted or any(e.favours is effect for e in symptom.evidence):
             return True
-        leader = alive[0].fixes[0]
+        leader = min((way.fixes[0] for way in alive), key=lambda fix: (fix.is_suspect, fix.level))
         if operator.is_last_resort:
             return leader.is_suspect or leader.level > symptom.concerns
         if effect in symptom.when:
@@ -164,6 +164,7 @@ class Stage:
                 min(fix.level for fix in way.fixes),
                 way.fixes[0].size,
                 all(fix.is_suspect for fix in way.fixes),
+                way.fixes[0].fails_as_early,
             ): way
             for way in ways
         }

@@ -51,6 +51,13 @@ class Fix:
         return self.following is not None and self.following.identity == self.problem.identity
 
     @property
+    def fails_as_early(self) -> bool:
+        """Whether the same rule finds another fault, before the script gets any further."""
+        if self.following is None or self.following.symptom.rule != self.problem.symptom.rule:
+            return False
+        return len(self.following.run.trace.passes) <= len(self.problem.run.trace.passes)
+
+    @property
     def size(self) -> int:
         return max(1, len(changes.between(self.problem.run.project, self.run.project).added))
 
@@ -133,18 +140,7 @@ class Screen:
             return "leaves the fault as it was", run, None
         trace = proof.trace_past(run, later)
         level, past = _level(candidate, verdict), soundness.changed_past(trace, problem.run.trace)
-        starves = not parameters(problem.case.fault.nodes) <= trace.trained and bool(trace.steps)
-        is_suspect = (
-            (
-                candidate.effect is Effect.CUT
-                and starves
-                and problem.symptom.slice is not None
-                and not problem.symptom.slice.state
-            )
-            or bool(new)
-            or candidate.prediction.overrides
-            or (bool(past) and candidate.effect is Effect.RESTART)
-        )
+        is_suspect = bool(new) or _is_suspect(problem, candidate, trace, past)
         fix = Fix(problem, candidate, link, run, verdict, trace, following, level, past, is_suspect)
         return fix, run, verdict
 
@@ -202,6 +198,17 @@ def _level(candidate: Candidate, verdict: Verdict) -> Level:
         return least
     # To drop a statement loses whatever it was there for, even if no number shows that.
     return max(difference.level, least) if candidate.effect is Effect.DROP else difference.level
+
+
+def _is_suspect(problem: Problem, candidate: Candidate, trace: Trace, changed_past: str) -> bool:
+    part = problem.symptom.slice or Slice()
+    if candidate.effect is Effect.CUT and part.state is None:
+        starves = bool(trace.steps) and not parameters(problem.case.fault.nodes) <= trace.trained
+        is_dead_term = problem.case.fault.kind == "spoilt" and any(v.term for v in part.values)
+        return starves or is_dead_term
+    # A fresh start that differs from the first step's is not the author's first value.
+    is_other_start = candidate.effect is Effect.RESTART and bool(changed_past)
+    return is_other_start or candidate.prediction.overrides
 
 
 def _sign(problem: Problem) -> tuple[str, str]:

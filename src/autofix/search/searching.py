@@ -76,13 +76,12 @@ class Search:
             return
         yield best
         fixes = (best.unpruned or best).fixes
-        tried = {(fix.effect, fix.candidate.prediction.variant) for fix in fixes}
+        tried = set(map(_answer, fixes))
         for position, fix in sorted(enumerate(fixes), key=lambda p: self.way_of(p[1]).standing):
             for way in self._stages[fix.problem].ways():
                 other = way.fixes[0]
-                key = other.effect, other.candidate.prediction.variant
-                if fix not in way.fixes and key not in tried and way.standing >= least:
-                    tried.add(key)
+                if fix not in way.fixes and _answer(other) not in tried and way.standing >= least:
+                    tried.add(_answer(other))
                     self._began = self._trials.count
                     if solution := self._go_on(other, fixes[:position], other.effect):
                         yield solution
@@ -180,6 +179,11 @@ class Search:
         else:
             return True
         return False
+
+
+def _answer(fix: Fix) -> tuple[str, Effect, str]:
+    """The same for one answer to one question about two variables."""
+    return fix.problem.symptom.rule, fix.effect, fix.candidate.prediction.variant
 
 
 def like(run: Run, project: Project, title: str = "") -> Link:

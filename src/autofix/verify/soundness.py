@@ -19,10 +19,14 @@ def completes(run: Trace, since: int) -> str:
     return ""
 
 
-def is_finite(run: Trace) -> str:
+def is_finite(run: Trace, before: Trace | None = None) -> str:
+    """A loss may be NaN if it was so `before`, as one with a constant term of NaN still trains."""
+    tried = [*before.passes, before.fault.attempt] if before and before.fault else []
+    was_finite = all(math.isfinite(made.loss or 0.0) for made in tried if made)
     for steps in gradients.by_optimizer(run).values():
         for count, step in enumerate(steps, 1):
-            if not all(math.isfinite(run.passes[each].loss or 0.0) for each in step.sources):
+            losses = (run.passes[index].loss or 0.0 for index in step.sources)
+            if was_finite and not all(map(math.isfinite, losses)):
                 return f"gives a loss that is not finite at step {count}"
             for what, values in (("a gradient", step.gradients), ("values", step.weights)):
                 if key := next((key for key, each in values.items() if each is None), ""):

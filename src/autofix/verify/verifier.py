@@ -85,7 +85,7 @@ def judge(
     checks, before = _Checks(), claim.before
     if run.fault is None:
         checks.note(COMPLETES, soundness.completes(run, before.went_wrong_at))
-    checks.note(FINITE, soundness.is_finite(run))
+    checks.note(FINITE, soundness.is_finite(run, before))
     checks.note(FED, soundness.keeps_terms_alive(run, edited))
     checks.note(FED, soundness.reaches_parameters(run, before, claim.needs))
     checks.note(FLAT, soundness.graph_is_flat(run, before, claim.carriers, claim.leaking))

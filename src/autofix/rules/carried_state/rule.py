@@ -30,6 +30,9 @@ def diagnose(case: Case) -> Symptom | None:
     if state.is_statistic or state.is_store or not state.is_recurrent:
         question = f"Should gradients go through what this step adds to {name}?"
         when = {Effect.SAME: "if gradients should go through what this step adds"}
+    if state.is_replayed:
+        question = f"Should the network learn from the examples whose outputs {name} keeps?"
+        when = {Effect.SAME: "if old examples are to teach it nothing"}
     return Symptom(
         rule="carried-state",
         message=f"{name} carries the previous step's graph into this one",

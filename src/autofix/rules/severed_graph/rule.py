@@ -63,10 +63,15 @@ def diagnose(case: Case) -> Symptom | None:
     # `rsample` draws in another way than `sample`.
     is_redrawn = any(cut.name == "normal" for cut in cuts)
     unrecording = [made for made in case.trace.checkpoints if made.is_cut_off]
+    cause = code.site(severing.blame(case, cut), _HOW.get(cut.kind, ""))
+    for checkpoint in unrecording:
+        if cut.kind == "no-grad" and cut.stack[: len(checkpoint.stack)] == checkpoint.stack:
+            label = "runs a reentrant checkpoint, none of whose inputs requires grad"
+            cause = code.site(checkpoint.stack, label)
     return Symptom(
         rule=RULE,
         message="the loss is cut off from the parameters",
-        cause=code.site(severing.blame(case, cut), _HOW.get(cut.kind, "")),
+        cause=cause,
         related=related,
         slice=Slice(routes=routes, checkpoints=unrecording),
         concerns=Level.VALUES if is_redrawn else _concerns(case),

@@ -54,7 +54,7 @@ def diagnose(case: Case) -> Symptom | None:
         return replace(
             symptom,
             message="one optimizer's loss backpropagates through, and frees, another's graph",
-            slice=Slice(values=split.values, passes=[first], homes=[split.homes]),
+            slice=Slice(values=split.values, passes=[first], homes=split.homes),
             evidence=[split.evidence],
         )
     return symptom
