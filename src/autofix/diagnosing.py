@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 
 from autofix.flow.case import Case
 from autofix.model.reference import Reference
@@ -14,6 +15,7 @@ from autofix.rules.base import Symptom
 from autofix.source.code import Code, Site
 from autofix.trials.runs import Run, Trials, Watch
 
+_MOST_BYTES_BESIDE = 40_000
 _IGNORE = re.compile(r"#.*\bautofix:\s*ignore\b(?:\[([^]]*)\])?")
 
 
@@ -83,10 +85,24 @@ class Diagnoser:
             return self._trials.run(run.project, watch).trace
 
         def detail() -> Trace:
-            libraries = tuple(run.trace.units) if self._code.libraries else ()
             since = run.trace.fault.passes if run.trace.fault else 0
             watch = replace(run.watch, since=since, brief=True, statements=(), expected=())
-            return self._trials.run(run.project, replace(watch, sightings=libraries)).trace
+            return self._trials.run(run.project, replace(watch, sightings=_files_to_look_into(run, self._code))).trace
 
         code = Code(run.project, self._code.libraries, self._code)
         return Case(run.trace, code, survey, detail)
+
+
+def _files_to_look_into(run: Run, code: Code) -> tuple[str, ...]:
+    """Those on a stack of the run; and small ones beside them, which may only hand values on.
+
+    Each has to be compiled again, which takes too long for all of a large project.
+    """
+    seen = {Path(re.sub(r"(?<=\.ipynb)#\d+$", "", u)) for u in run.trace.units if code.editable(u)}
+    beside = {file for folder in {path.parent for path in seen} for file in folder.glob("*.py")}
+    small, room = [], _MOST_BYTES_BESIDE
+    for size, path in sorted((path.stat().st_size, path) for path in beside - seen if path.is_file()):
+        room -= size
+        if room > 0:
+            small.append(path)
+    return tuple(sorted(map(str, [*seen, *small])))

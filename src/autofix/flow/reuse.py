@@ -111,6 +111,23 @@ class Reuse:
         return reach(roots, lambda node: () if node in frontier else node.inputs) - frontier
 
     @cached_property
+    def spoilt_targets(self) -> list[Node]:
+        """The targets of loss functions, if backward meets a spoilt node only through them."""
+        broken = uses(node for node in self.fault.nodes if node.state)
+        targets = [node for node in self.fault.nodes if node.target_of and node in broken]
+        roots = (node for node in self.fault.nodes if not node.users)
+        return [] if any(node.state for node in sources(roots, cut=targets)) else targets
+
+    @cached_property
+    def spoilt_terms(self) -> list[Node]:
+        """The terms of the loss that lead to a spoilt node, if another term is sound."""
+        broken = uses(node for node in self.fault.nodes if node.state)
+        terms = (node for node in self.fault.nodes if node.term)
+        last = [term for term in terms if not any(below.term for below in term.inputs)]
+        spoilt = [term for term in last if term in broken]
+        return spoilt if len(spoilt) < len(last) else []
+
+    @cached_property
     def previous(self) -> Pass | None:
         """The last pass from the same line as the failing one."""
         return next((e for e in reversed(self.passes) if e.stack == self.fault.stack), None)
@@ -201,6 +218,7 @@ class Reuse:
             return "stale" if any(map(self.update_of, self.spoilt)) else "shared"
         if any(self.is_renewed(n) and not self._is_cached(n) for n in self.frontier):
             return "carried"
-        if parameters(sources(self.frontier)) and not self.stepped_since:
+        is_derivative = isinstance(self.event, Pass) and self.event.call == "grad"
+        if (is_derivative or parameters(sources(self.frontier))) and not self.stepped_since:
             return "shared"
         return "hoisted"

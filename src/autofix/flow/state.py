@@ -100,6 +100,7 @@ class State:
 
         A replay buffer of log-probabilities is so. A bank of keys is compared with a fresh query.
         """
+
         def beside(nodes: list[Node]) -> Iterator[Node]:
             return (node for node in nodes if node.kind in _ARRANGES)
 

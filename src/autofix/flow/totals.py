@@ -68,6 +68,15 @@ class Total:
         divisors = {path for each in means for path in names.reads(code, each.right)}
         return sorted(filter(self._is_kept, divisors & grown))
 
+    @property
+    def is_counted(self) -> bool:
+        """Whether a statement beside the addition adds 1 to something."""
+        code = self.code
+        beside = (s for add in self.adds for s in code.siblings(add) if s not in self.adds)
+        growing = (s for s in beside if names.writes(code, s) & names.reads(code, s))
+        small = (s for s in growing if isinstance(s, cst.BaseSmallStatement))
+        return any(number.value == "1" for s in small for number in code.find(s, cst.Integer))
+
     @cached_property
     def has_base(self) -> bool:
         """Whether the sum starts from a term of another kind than its parts, such as a penalty."""

@@ -50,7 +50,7 @@ def decide(
 
     def likelihood(contender: Contender) -> tuple[int, ...]:
         support = sum(e.kind.weight for e in evidence if e.favours in contender.effects)
-        return -standings[contender], -support, *departure(contender)
+        return -standings[contender], contender.is_suspect, -support, *departure(contender)
 
     return {contender: standings[contender] for contender in sorted(contenders, key=likelihood)}
 

@@ -59,7 +59,7 @@ def _sides(case: Case, survey: Trace, first: Pass, shared: set[Node]) -> _Sides 
     ours, theirs = trace.optimizers(first.reaches), trace.optimizers(parameters(case.fault.nodes))
     fed_first, fed_second = (optimizers.fed_by(survey, e) for e in (index, case.fault.passes))
     fed = fed_first | fed_second
-    if len(ours | theirs) < 2 or first.stack == case.fault.stack or len(fed) < 2:
+    if len(ours | theirs) < 2 or first.stack == case.fault.stack or len(fed) == 1:
         return None
     if any(first.time < step.time for step in trace.steps):
         after = [optimizers.steps_after(survey, each) for each in (index, case.fault.passes)]
@@ -70,6 +70,8 @@ def _sides(case: Case, survey: Trace, first: Pass, shared: set[Node]) -> _Sides 
             OWN_CLEARING, Effect.APART, "the second loss follows its own optimizer's clearing"
         )
         return _Sides(fed_first, cleared, why)
+    if ours == theirs and not fed:
+        return None
     if ours == theirs:
         return _adversaries(case, ours, shared)
     if ours - theirs and theirs - ours:
@@ -77,7 +79,8 @@ def _sides(case: Case, survey: Trace, first: Pass, shared: set[Node]) -> _Sides 
     wide, narrow = (ours, theirs) if ours > theirs else (theirs, ours)
     # A network that reads the shared output, as a decoder does, may be meant to train it.
     both = survey.passes[: case.fault.passes + 1]
-    kind = DOWNSTREAM if any((wide - narrow) & set(made.downstream) for made in both) else NESTED
+    is_downstream = any((wide - narrow) & set(made.downstream) for made in both)
+    kind = DOWNSTREAM if is_downstream or not fed else NESTED
     why = Evidence(kind, Effect.APART, "one network is trained by a loss of its own")
     return (
         _Sides(wide - narrow, narrow, why) if ours > theirs else _Sides(narrow, wide - narrow, why)

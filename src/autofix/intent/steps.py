@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from autofix.flow import optimizers
 from autofix.flow.case import Case
 from autofix.flow.graph import parameters, uses
+from autofix.intent import values
 from autofix.intent.routes import REPEATED
 from autofix.model.decision import Effect, Evidence, EvidenceKind, Weight
 from autofix.model.reference import TOLERANT
@@ -14,6 +15,7 @@ NO_PASS = EvidenceKind("no pass precedes the step", Weight.DECIDES, rules_out=Fa
 UNUSED = EvidenceKind("no step follows the second loss", Weight.DECIDES)
 ONCE_MORE = EvidenceKind("one loss is used on both sides of a step", Weight.DECIDES)
 SERVES_OTHERS = EvidenceKind("the loss also feeds a third optimizer", Weight.DOUBT)
+ONE_TERM = EvidenceKind("only one term of the loss is outdated", Weight.DOUBT)
 FOREIGN = EvidenceKind("the loss needs none of the moved weights", Weight.DECIDES, rules_out=False)
 
 
@@ -38,6 +40,11 @@ def weigh(case: Case, update: Update, home: set[int]) -> Iterator[Evidence]:
         why = "the weights that moved are another optimizer's, and this loss needs none of them"
         serves_others = optimizers.fed_by(survey, case.fault.passes) - home - {update.optimizer}
         yield Evidence(SERVES_OTHERS if serves_others else FOREIGN, Effect.APART, why)
+    elif case.reuse.spoilt_targets:
+        yield from values.weigh_target(case)
+    elif case.reuse.spoilt_terms:
+        why = "another term of the loss needs none of the weights that moved"
+        yield Evidence(ONE_TERM, Effect.CUT, why)
 
 
 def follows_a_pass(case: Case, update: Update) -> bool:

@@ -16,6 +16,7 @@ DERIVED = EvidenceKind("the value is a target made from a trained one", Weight.D
 RECORDED = EvidenceKind("the value was written into a buffer of records", Weight.DECIDES)
 IDLE = EvidenceKind("no step uses the gradient behind it", Weight.DECIDES, rules_out=False)
 GOES_BACK = EvidenceKind("the value comes back into the loss", Weight.DECIDES)
+TARGET = EvidenceKind("only the target of the loss is spoilt", Weight.DOUBT)
 ONLY_ROUTE = EvidenceKind("the value is some parameter's only route to a loss", Weight.HINT)
 
 #: Operations that compare a value with a fresh one, or weight it.
@@ -42,6 +43,15 @@ def weigh(case: Case, value: Node) -> Iterator[Evidence]:
         )
     elif sum(node.kind in ("CopySlices", "Copy") for node in old) > 2:
         yield Evidence(RECORDED, Effect.CUT, "it is a record that was copied into a buffer")
+
+
+def weigh_target(case: Case) -> list[Evidence]:
+    """A target that has a graph is more often an oversight than a way to train."""
+    if not case.reuse.spoilt_targets:
+        return []
+    return [
+        Evidence(TARGET, Effect.CUT, "backward fails only on its way through the loss's target")
+    ]
 
 
 def weigh_escape(case: Case) -> Iterator[Evidence]:

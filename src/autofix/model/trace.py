@@ -351,8 +351,9 @@ class Fault:
     is_selection: bool = False
     #: The parameters that DistributedDataParallel objects to.
     members: list[Member] = field(default_factory=list)
-    #: For the class of each object that the running code can reach: its Boolean settings.
-    switches: dict[str, dict[str, bool]] = field(default_factory=dict)
+    #: For the class of each object that the running code can reach: the values of its
+    #: constructor's Boolean parameters, and those of its Boolean attributes.
+    switches: dict[str, list[dict[str, bool]]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

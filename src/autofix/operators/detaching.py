@@ -39,6 +39,17 @@ def as_constant(case: Case, part: Slice) -> Iterator[Edit]:
     yield from (edit.predicting(Prediction()) for edit in edits)
 
 
+def as_target(case: Case, part: Slice) -> Iterator[Edit]:
+    """Where the loss's spoilt part meets the rest of it."""
+    for cut_off in (
+        (case.reuse.spoilt_targets, case.reuse.spoilt_terms) if part.values or part.write else ()
+    ):
+        if cut_off and case.trace.fault and not part.state:
+            plans = spots.where_read(case, cut_off, [u for node in cut_off for u in node.users])
+            yield from (spots.detached(case, plan) for plan in islice(plans, 2))
+            yield from islice(values(case, cut_off), 2)
+
+
 def round_the_spoilt(case: Case, part: Slice) -> Iterator[Edit]:
     """Cut off all that backward can no longer go through, where no parameter is lost with it."""
     nodes = case.fault.nodes
@@ -88,7 +99,8 @@ def foreign_part(case: Case, home: set[int]) -> Iterator[Edit]:
     if joining:
         plans = spots.cutting_off(case, joining)
         readers = [user for node in joining for user in node.users if user in own]
-        for plan in islice(chain(spots.where_read(case, joining, readers), plans), 8):
+        at_readers = spots.where_read(case, joining, readers)
+        for plan in islice(chain(islice(plans, 1), at_readers, plans), 8):
             yield spots.detached(case, plan, LEADS)
 
 

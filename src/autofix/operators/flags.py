@@ -162,15 +162,20 @@ def settings(case: Case, part: Slice) -> Iterator[Edit]:
         words.add(_FIND_UNUSED)
     for call, name, value in _of_entered_libraries(code, stacks):
         yield _flipped(case, call, name, value).predicting(_UNSURE)
-    for kind, switches in case.fault.switches.items():
+
+    def among_words(switches: dict[str, bool]) -> dict[str, bool]:
         # A library may put a prefix before the setting that it hands on, such as `ddp_`.
-        read = {n: v for n, v in switches.items() if n in words or n.partition("_")[2] in words}
+        return {n: v for n, v in switches.items() if n in words or n.partition("_")[2] in words}
+
+    for _, attributes in case.fault.switches.values():
+        yield from _assigned(case, among_words(attributes))
+    for kind, (parameters, _) in case.fault.switches.items():
+        read = among_words(parameters)
         is_own = any(found.name.value == kind for found in case.find(cst.ClassDef, f"class {kind}"))
         for call in case.calls({kind}) if read else ():
             for name, value in read.items():
                 edit = _flipped(case, call, name, value)
                 yield edit.predicting(replace(_UNSURE, overrides=is_own))
-        yield from _assigned(case, read)
 
 
 def _flipped(case: Case, call: cst.Call, name: str, value: bool) -> Edit:

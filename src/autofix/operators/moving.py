@@ -140,7 +140,9 @@ def step_after_its_loop(case: Case, part: Slice) -> Iterator[Edit]:
         when = "if one step on all of these losses will do, where each had its own"
         edit = Edit(code).move([step], loops[0], after=True).predicting(Prediction(when=when))
         clears = [s for s in code.body(loops[0]) if _called_on(code, s, "zero_grad")]
-        yield flags.retaining(edit.move(clears, loops[0]) if clears else edit, case, reuse.passes[-1])
+        yield flags.retaining(
+            edit.move(clears, loops[0]) if clears else edit, case, reuse.passes[-1]
+        )
 
 
 def _in_one_block(code: Code, early: Stack, late: Stack) -> list[tuple[Statement, Statement]]:

@@ -192,7 +192,7 @@ def _thaw(edit: Edit, case: Case, cut: Cut) -> None:
     for statement in map(code.statement, reversed(code.along(cut.stack))):
         loops = (loop for loop in code.loops(statement) if code.body(loop) == [statement])
         statement = next(loops, statement)
-        if thawed := _inverse(case, statement):
+        if thawed := _inverse(case, statement, cut.stack):
             if place := _last_frozen(case, statement):
                 edit.after(place, "\n\t".join(map(str.strip, thawed.splitlines())).split("\n"))
             else:
@@ -201,16 +201,15 @@ def _thaw(edit: Edit, case: Case, cut: Cut) -> None:
     edit.void()
 
 
-def _inverse(case: Case, freeze: Statement) -> str:
-    """The statement with its one `False` flipped; or else with `un` before what it calls."""
+def _inverse(case: Case, freeze: Statement, stack: Stack) -> str:
+    """The statement with its one `False` flipped; or with the inverse of the function it calls."""
     code = case.code
     literals = [word for word in code.find(freeze, cst.Name) if word.value == "False"]
     if literals:
         return code.respelled(freeze, {literals[0]: "True"}) if len(literals) == 1 else ""
     call = names.value_of(freeze) if isinstance(freeze, cst.Expr) else None
-    if not isinstance(call, cst.Call) or any(
-        code.contains(call, n) for n in code.along(case.fault.stack)
-    ):
+    texts = (code.project.text(frame.unit) for frame in stack if frame.function == names.callee(call))
+    if not isinstance(call, cst.Call) or not any(f"def un{names.callee(call)}(" in t for t in texts):
         return ""
     word = call.func.attr if isinstance(call.func, cst.Attribute) else call.func
     return code.respelled(freeze, {word: f"un{names.callee(call)}"})

@@ -1,6 +1,7 @@
 """Keep each loss out of the other optimizers' parameters: by a cut, or by `inputs=`."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import libcst as cst
 
@@ -20,7 +21,7 @@ def apart(case: Case, part: Slice) -> Iterator[Edit]:
     if not part.homes:
         return
     prediction = routed(case, part.homes)
-    for edit in _cuts(case, part):
+    for edit in islice(_cuts(case, part), 10):
         yield edit.predicting(prediction)
     if targets := [value for value in part.values if value.target_of and not part.conflicts]:
         yield _targets_detached(case, part).predicting(Prediction(constant(targets)))

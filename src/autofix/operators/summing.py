@@ -22,7 +22,9 @@ _LEAVE_OUT = "leave the spent loss out of the sum"
 def counted(case: Case, part: Slice) -> Iterator[Edit]:
     """Keep the spent loss in the sum's value."""
     if part.total is not None and not part.total.is_list:
-        yield from (_detaches if case.reuse.restart is None else _parts)(part.total)
+        if case.reuse.restart is not None:
+            yield from _parts(part.total)
+        yield from _detaches(part.total)
 
 
 def left_out(case: Case, part: Slice) -> Iterator[Edit]:
@@ -89,6 +91,8 @@ def _drops(total: Total) -> Iterator[Edit]:
 
 def _detaches(total: Total) -> Iterator[Edit]:
     code, case = total.code, total.case
+    for _, _, old, _ in _split(total) if case.reuse.restart is not None else ():
+        yield Edit(code).suffix(old, ".detach()") if old else Edit(code).void()
     yield spots.detached(case, spots.inside(case, case.provenance.spots(total.terms), total.adds))
     for statement, path, _, _ in _split(total):
         for index in total.terms[0].passes[-1:]:

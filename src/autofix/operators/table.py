@@ -119,6 +119,7 @@ OPERATORS = [
     Operator(Effect.RECOMPUTE, flags.settings, "", is_last_resort=True),
     *_rows(
         Effect.CUT,
+        (detaching.as_target, "keep this part of the loss as a constant"),
         (detaching.as_constant, "keep the value as a constant"),
         (contexts.value_unrecorded, "compute the value without a graph"),
         (detaching.round_the_spoilt, "compute the older value without a graph"),

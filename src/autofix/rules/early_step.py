@@ -8,7 +8,7 @@ from autofix.flow.case import Case
 from autofix.flow.graph import parameters, uses
 from autofix.flow.slice import Slice
 from autofix.intent import steps as intent
-from autofix.model.decision import Effect, Level
+from autofix.model.decision import Effect, Level, Weight
 from autofix.model.reference import TOLERANT
 from autofix.model.trace import BY_HAND, Node, Update
 from autofix.rules.base import Symptom
@@ -39,7 +39,7 @@ def of_update(case: Case) -> Symptom:
     evidence = list(intent.weigh(case, update, home))
     concerns = Level.TIMING
     if any(piece.favours is Effect.REORDER for piece in evidence):
-        concerns = Level.PATHS
+        concerns, part = Level.PATHS, Slice(values=part.values, conflicts=part.conflicts)
     elif update.optimizer == BY_HAND:  # no run holds such weights still
         concerns = Level.VALUES
     when = {
@@ -47,9 +47,11 @@ def of_update(case: Case) -> Symptom:
         Effect.REORDER: "to update both networks at once",
     }
     question = "Should the second loss see the weights before or after the step?"
-    if evidence:
+    if any(piece.kind.weight is Weight.DECIDES for piece in evidence):
+        when = {}
+    elif any(piece.kind is intent.SERVES_OTHERS for piece in evidence):
         question = "Should this loss train every network that it reaches?"
-        when = {Effect.SAME: "if it should"} if evidence[0].kind is intent.SERVES_OTHERS else {}
+        when = {Effect.SAME: "if it should"}
     return Symptom(
         rule="stale-weights",
         message="the optimizer steps between a forward pass and its backward pass",

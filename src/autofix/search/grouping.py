@@ -153,7 +153,10 @@ class Stage:
             else:
                 ways.append(Way([fix]))
         for way in ways:
-            way.fixes.sort(key=lambda fix: (self.is_dead_end(fix), fix.flaws))
+            leanest = min(fix.graph_size for fix in way.fixes)
+            way.fixes.sort(
+                key=lambda fix: (self.is_dead_end(fix), fix.flaws, fix.graph_size > 2 * leanest)
+            )
         return ways
 
     def _decided(self, ways: list[Way]) -> list[Way]:

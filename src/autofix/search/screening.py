@@ -58,6 +58,10 @@ class Fix:
         return len(self.following.run.trace.passes) <= len(self.problem.run.trace.passes)
 
     @property
+    def graph_size(self) -> int:
+        return max((measured.size for measured in self.trace.sizes), default=0)
+
+    @property
     def size(self) -> int:
         return max(1, len(changes.between(self.problem.run.project, self.run.project).added))
 
@@ -72,9 +76,7 @@ class Fix:
             max(0, self.level - max(effect.least, self.problem.symptom.concerns)),
             self.is_partial,
             bool(self.changed_past) and effect.least in (Level.TIMING, Level.VALUES),
-            max(
-                (max(found.counts) for found in growth.growing(self.run.trace).values()), default=0
-            ),
+            _leak(self.problem, self.run.trace),
             drifts,
         )
 
@@ -117,6 +119,13 @@ class Screen:
         verdict, following, later = None, None, UNCHANGED
         if run.trace.fault is None:
             verdict = proof.verdict(run)
+        if (
+            verdict
+            and verdict.failed == {verifier.FLAT}
+            and candidate.effect is Effect.RECOMPUTE
+            and link.carriers
+        ):
+            return self._with_its_leak(problem, candidate, link, earlier, screening), run, verdict
         may_go_on = verdict is None or verifier.FINITE in verdict.failed
         if may_go_on or (verdict and verdict.failed <= _MAY_BE_THE_NEXT_FAULT):
             following = self._diagnoser.problem(run)
@@ -143,6 +152,26 @@ class Screen:
         is_suspect = bool(new) or _is_suspect(problem, candidate, trace, past)
         fix = Fix(problem, candidate, link, run, verdict, trace, following, level, past, is_suspect)
         return fix, run, verdict
+
+    def _with_its_leak(
+        self,
+        problem: Problem,
+        candidate: Candidate,
+        link: Link,
+        earlier: tuple[Fix, ...],
+        screening: bool,
+    ) -> Fix | str:
+        """The loss no longer reads the old values, but they are still kept: that is mended next."""
+        found, run, _ = self._judged(
+            problem, candidate, replace(link, carriers=frozenset()), earlier, screening
+        )
+        leaks = (
+            w for w in self._diagnoser.warnings(run) if w.symptom.slice and w.symptom.slice.stores
+        )
+        following = next(leaks, None)
+        if isinstance(found, Fix) and following is None:
+            return "still keeps the old graphs alive"
+        return replace(found, following=following) if isinstance(found, Fix) else found
 
     def _new_warnings(self, problem: Problem, run: Run) -> list[Problem]:
         """Those that an edit brought about, or, for a warning, left."""
@@ -198,6 +227,14 @@ def _level(candidate: Candidate, verdict: Verdict) -> Level:
         return least
     # To drop a statement loses whatever it was there for, even if no number shows that.
     return max(difference.level, least) if candidate.effect is Effect.DROP else difference.level
+
+
+def _leak(problem: Problem, trace: Trace) -> int:
+    """The old nodes that pile up in a variable of this fault, or in none that was found."""
+    part = problem.symptom.slice or Slice()
+    own = {"", *map(last_part, [*problem.case.fault.names, *(h.path for h in part.holders)])}
+    growing = growth.growing(trace).items()
+    return max((max(found.counts) for path, found in growing if last_part(path) in own), default=0)
 
 
 def _is_suspect(problem: Problem, candidate: Candidate, trace: Trace, changed_past: str) -> bool:

@@ -46,7 +46,7 @@ class Watch:
     held: bool = False
     #: Cut each DataLoader to a few batches.
     short_epochs: bool = False
-    #: Record each expression's value: in the project's files, and in these installed ones.
+    #: Record each expression's value: in these files.
     sightings: tuple[str, ...] | None = None
     #: Watch with no budget.
     unlimited: bool = False

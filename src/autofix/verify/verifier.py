@@ -86,7 +86,7 @@ def judge(
     if run.fault is None:
         checks.note(COMPLETES, soundness.completes(run, before.went_wrong_at))
     checks.note(FINITE, soundness.is_finite(run, before))
-    checks.note(FED, soundness.keeps_terms_alive(run, edited))
+    checks.note(FED, "" if claim.may_starve else soundness.keeps_terms_alive(run, edited))
     checks.note(FED, soundness.reaches_parameters(run, before, claim.needs))
     checks.note(FLAT, soundness.graph_is_flat(run, before, claim.carriers, claim.leaking))
     difference = None

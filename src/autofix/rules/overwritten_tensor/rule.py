@@ -2,6 +2,7 @@
 
 from autofix.flow.case import Case
 from autofix.flow.slice import Slice
+from autofix.intent import values
 from autofix.intent import writes as intent
 from autofix.model.decision import Effect, Evidence, Level
 from autofix.model.trace import Operation
@@ -37,9 +38,15 @@ def diagnose(case: Case) -> Symptom | None:
             code.site(fault.stack, "needs it as it was"),
         ],
         slice=Slice(write=write, readers=readers, conflicts=[(readers[0], write.stack)]),
-        evidence=list(intent.weigh(case, write)),
-        question=_SHOWS,
-        when={Effect.SAME: "if its other names should see the write"},
+        evidence=[*intent.weigh(case, write), *values.weigh_target(case)],
+        question="Should the loss train through its target?"
+        if case.reuse.spoilt_targets
+        else _SHOWS,
+        when={
+            Effect.SAME: "if it should"
+            if case.reuse.spoilt_targets
+            else "if its other names should see the write"
+        },
         advice=_ADVICE,
         extent=len(victims),
     )

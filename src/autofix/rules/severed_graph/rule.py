@@ -218,10 +218,12 @@ def _never_required(case: Case) -> Symptom:
 
 
 def _not_an_input(case: Case) -> Symptom:
+    freezes = [cut for cut in case.trace.cuts if cut.kind == "frozen" and cut.parameters]
     return Symptom(
         rule=RULE,
         message="a derivative is taken by a tensor that is not in the output's graph",
         cause=case.code.site(case.fault.stack, "this input does not require grad"),
+        slice=Slice(routes=[freezes[-1:]] if freezes else []),
         concerns=Level.VALUES,
         advice="Pass the very tensor that went into the computation, not a slice or copy of it, "
         "and let it require grad first. `allow_unused=True` would only return None.",

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from autofix.flow.case import Case
 from autofix.flow.slice import Slice
-from autofix.intent import derivatives, routes
+from autofix.intent import derivatives, routes, values
 from autofix.model.decision import Effect, Evidence
 from autofix.model.reference import TOLERANT
 from autofix.model.trace import Pass
@@ -57,7 +57,7 @@ def diagnose(case: Case) -> Symptom | None:
             slice=Slice(values=split.values, passes=[first], homes=split.homes),
             evidence=[split.evidence],
         )
-    return symptom
+    return replace(symptom, evidence=values.weigh_target(case))
 
 
 def _of_derivative(case: Case, first: Pass, symptom: Symptom) -> Symptom:

@@ -61,6 +61,8 @@ class Planner:
                 self._running.add(id(getattr(value, _SUSPENDED[type(value)])))
 
     def plan(self, spec: dict[str, Any]) -> Plan:
+        from ..probe.sightings import is_among
+
         first, watch = self._session.spec, spec["watch"]
         if reason := self._probe.unmet(watch, spec["horizon"]):
             raise CannotResume(reason)
@@ -76,7 +78,7 @@ class Planner:
         edits = [
             self._edit(unit, trees[unit.name]() if unit.name in trees else unit.tree())
             for unit in self._units
-            if unit.points or unit.name in named or watch.get("sightings") is not None
+            if unit.points or unit.name in named or is_among(unit.name, watch.get("sightings") or [])
         ]
         for name, line in lines:
             self._require_not_run(real_name(name), line, edits)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections import deque
 from itertools import islice
@@ -10,9 +11,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from ..system.origins import is_installed
 from . import holders, instrumenting, numbering, private
-from .stacks import is_user_file
 
 if TYPE_CHECKING:
     from .watcher import Watcher
@@ -28,9 +27,14 @@ def _is_small(value: Any) -> bool:
     return all(base.__len__(value) <= _MOST_ITEMS for base in bases)
 
 
+def is_among(filename: str, files: list[str]) -> bool:
+    """A notebook's cell is named `path#number`."""
+    path, mark, _ = filename.partition(".ipynb#")
+    return os.path.realpath(f"{path}.ipynb" if mark else filename) in files
+
+
 class Sightings:
-    def __init__(self, watcher: Watcher, libraries: list[str]) -> None:
-        """`libraries` are installed files to treat like the project's."""
+    def __init__(self, watcher: Watcher, files: list[str]) -> None:
         self._watcher, self._thread = watcher, threading.local()
         #: For each expression: (node, memory) of each tensor, with the time it first had it.
         self._marks: dict[int, dict[tuple[int, int], int]] = {}
@@ -38,10 +42,7 @@ class Sightings:
         #: These keep a freed block's number from being given to another.
         self._blocks: dict[int, StorageWeakRef] = {}
 
-        def wanted(filename: str) -> bool:
-            return is_user_file(filename) and (not is_installed(filename) or filename in libraries)
-
-        self._spans = instrumenting.install(wanted, self._see)
+        self._spans = instrumenting.install(lambda name: is_among(name, files), self._see)
 
     def export(self) -> list[Any]:
         return [

@@ -12,10 +12,10 @@ from . import holders
 _MOST_OBJECTS, _DEEPEST = 1500, 3
 
 
-def find(frames: list[FrameType]) -> dict[str, dict[str, bool]]:
-    """By class: the value of each Boolean attribute, or else its constructor's default."""
+def find(frames: list[FrameType]) -> dict[str, list[dict[str, bool]]]:
+    """By class: the Boolean parameters of its constructor, and its Boolean attributes."""
     pending = deque((value, 0) for frame in frames for value in holders.variables(frame).values())
-    found: dict[str, dict[str, bool]] = {}
+    found: dict[str, list[dict[str, bool]]] = {}
     seen: set[int] = set()
     while pending and len(seen) < _MOST_OBJECTS:
         value, depth = pending.popleft()
@@ -25,10 +25,13 @@ def find(frames: list[FrameType]) -> dict[str, dict[str, bool]]:
         kind = type(value)
         if kind.__name__ not in found and not kind.__module__.startswith(("torch.", "builtins")):
             own = {k: v for k, v in holders.attributes(value).items() if type(v) is bool}
-            found[kind.__name__] = _of_constructor(kind) | own
+            given = {
+                name: own.get(name, default) for name, default in _of_constructor(kind).items()
+            }
+            found[kind.__name__] = [given, own]
         if depth < _DEEPEST:
             pending.extend((member, depth + 1) for _, member in holders.members(value))
-    return {name: settings for name, settings in found.items() if settings}
+    return {name: settings for name, settings in found.items() if any(settings)}
 
 
 def _of_constructor(kind: Any) -> dict[str, bool]:
