@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from autofix.flow.case import Case
+from autofix.flow.slice import Slice
 from autofix.model.reference import Reference
 from autofix.model.report import Attempt, Location
 from autofix.model.trace import Trace
@@ -27,6 +28,10 @@ class Problem:
     run: Run
     case: Case
     rejected: list[Attempt] = field(default_factory=list)
+
+    @property
+    def slice(self) -> Slice:
+        return self.symptom.slice or Slice()
 
     def locate(self, site: Site) -> Location:
         return self.run.project.locate(
@@ -87,7 +92,9 @@ class Diagnoser:
         def detail() -> Trace:
             since = run.trace.fault.passes if run.trace.fault else 0
             watch = replace(run.watch, since=since, brief=True, statements=(), expected=())
-            return self._trials.run(run.project, replace(watch, sightings=_files_to_look_into(run, self._code))).trace
+            return self._trials.run(
+                run.project, replace(watch, sightings=_files_to_look_into(run, self._code))
+            ).trace
 
         code = Code(run.project, self._code.libraries, self._code)
         return Case(run.trace, code, survey, detail)
@@ -101,7 +108,9 @@ def _files_to_look_into(run: Run, code: Code) -> tuple[str, ...]:
     seen = {Path(re.sub(r"(?<=\.ipynb)#\d+$", "", u)) for u in run.trace.units if code.editable(u)}
     beside = {file for folder in {path.parent for path in seen} for file in folder.glob("*.py")}
     small, room = [], _MOST_BYTES_BESIDE
-    for size, path in sorted((path.stat().st_size, path) for path in beside - seen if path.is_file()):
+    for size, path in sorted(
+        (path.stat().st_size, path) for path in beside - seen if path.is_file()
+    ):
         room -= size
         if room > 0:
             small.append(path)

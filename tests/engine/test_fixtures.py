@@ -48,7 +48,7 @@ TELLING = (
 )
 PATCHES = [
     pytest.param(case, patch, id=name, marks=() if name.startswith(TELLING) else slow)
-    for case in Case.all("cases/*")
+    for case in Case.all("**")
     for patch in case.patches("*")
     if (name := f"{case}/{patch.stem}")
 ]

@@ -10,8 +10,8 @@ import pytest
 from front.helpers import BIN, put
 
 from autofix import Report, parse_config
-from autofix.proposer.asking import Proposer
 from autofix.ipython import magic
+from autofix.proposer.asking import Proposer
 from autofix.target.isolation.files import shell
 from autofix.target.launch import notebook
 from autofix.target.system import words

@@ -1,4 +1,4 @@
-"""Each guarantee, on made-up traces, for every level of reference that a rule can name."""
+"""Each guarantee, on made-up traces, however far a patch may depart from its reference."""
 
 import math
 from dataclasses import replace
@@ -6,13 +6,11 @@ from dataclasses import replace
 import pytest
 from verify.traces import BACKWARD, STEP, run, verdict, without_steps
 
-from autofix.model.decision import Keeps
+from autofix.model.decision import Level
 from autofix.model.trace import Cut, GraphSize
 from autofix.verify import reach
 
-LEVELS = pytest.mark.parametrize("keeps", Keeps)
-#: All that a rule can say to excuse a difference.
-EXCUSES = {"changes_past": "anything", "same_output": False}
+LEVELS = pytest.mark.parametrize("most", [level for level in Level if level < Level.STEPS])
 
 
 def rounding(step, key):
@@ -62,17 +60,17 @@ SPOILT = {
 
 @LEVELS
 @pytest.mark.parametrize(("make", "words"), SPOILT.values(), ids=SPOILT)
-def test_no_reading_excuses_a_broken_guarantee(make, words, keeps):
-    found = verdict(make(), run(optimizers=2, digests=[1, 2]), keeps=keeps, expect=EXCUSES)
+def test_no_departure_excuses_a_broken_guarantee(make, words, most):
+    found = verdict(make(), run(optimizers=2, digests=[1, 2]), most=most)
     assert not found.unproven
     assert any(words in each.detail for each in found.verification.checks), found.objection
 
 
 @LEVELS
-def test_an_equal_run_passes(keeps):
-    found = verdict(run(scale=rounding), run(), keeps=keeps)
+def test_an_equal_run_passes(most):
+    found = verdict(run(scale=rounding), run(), most=most)
     assert found.objection == ""
-    assert found.verification.evidence == ("reference" if keeps >= Keeps.PATHS else "checks")
+    assert (found.verification.evidence, found.difference.level) == ("reference", Level.NOTHING)
     assert found.verification.losses[-1] == (20, 1 / 20)
 
 
@@ -88,12 +86,12 @@ def test_runs_that_their_budgets_stopped_are_compared_as_far_as_both_got():
     assert verdict(run(30), run(20, ended="stopped")).objection == ""
     assert "at least" in verdict(run(15), run(20, ended="stopped")).objection
     thinned = without_steps(run(40, optimizers=2, ended="stopped"), lambda n, s: n % 4 == 3)
-    assert verdict(thinned, run(20, optimizers=2, ended="stopped"), keeps=Keeps.SCHEDULE).objection
+    assert verdict(thinned, run(20, optimizers=2, ended="stopped"), most=Level.VALUES).objection
 
 
-@pytest.mark.parametrize("keeps", [Keeps.PATHS, Keeps.TRAINING])
-def test_a_reference_that_fails_is_a_failure(keeps):
-    found = verdict(run(), run(5, ended="crashed", reason="it died"), keeps=keeps)
+@pytest.mark.parametrize("most", [Level.NOTHING, Level.OUTPUT])
+def test_a_reference_that_fails_is_a_failure(most):
+    found = verdict(run(), run(5, ended="crashed", reason="it died"), most=most)
     assert (found.unproven, found.objection) == (
         True,
         "cannot be compared with its reference: it died",
@@ -128,19 +126,32 @@ def test_equal_gradients_must_give_equal_weights():
 
 @LEVELS
 @pytest.mark.parametrize("path", ["history", ""])
-def test_the_graph_may_grow_only_where_the_originals_does(keeps, path):
-    assert "grow" in verdict(leaking(path), run(), keeps=keeps).objection
-    assert verdict(leaking(path), run(), keeps=keeps, leaking=leaking(path)).objection == ""
-    own = {"carriers": frozenset({path})}
-    assert verdict(leaking(path), run(), keeps=keeps, leaking=leaking(path), expect=own).objection
+def test_the_graph_may_grow_only_where_the_originals_does(most, path):
+    assert "grow" in verdict(leaking(path), run(), most=most).objection
+    assert verdict(leaking(path), run(), most=most, leaking=leaking(path)).objection == ""
+    assert verdict(
+        leaking(path), run(), most=most, leaking=leaking(path), carriers=[path]
+    ).objection
+
+
+def test_the_level_of_a_difference_is_measured_with_the_weights_held():
+    def level(held):
+        found = verdict(run(scale=lambda step, key: 2), run(), (held, run()), Level.STEPS)
+        return found.difference.level
+
+    other_paths, other_values = (run(scale=lambda step, key: 2) for _ in range(2))
+    other_values.passes[9] = replace(other_values.passes[9], loss=7.0)
+    held = run(), other_paths, other_values, run(19)
+    assert list(map(level, held)) == [Level.TIMING, Level.PATHS, Level.VALUES, Level.STEPS]
 
 
 def test_held_losses_must_agree_unless_other_numbers_were_drawn():
-    other = run()
+    other = run(scale=lambda step, key: 2)
     other.passes[9] = replace(other.passes[9], loss=7.0)
-    assert "changes the loss" in verdict(other, run(), keeps=Keeps.LOSSES).objection
+    assert "changes the loss" in verdict(other, run(), most=Level.PATHS).objection
     other.passes[9] = replace(other.passes[9], draws=1)
-    assert verdict(other, run(), keeps=Keeps.LOSSES).objection == ""
+    found = verdict(other, run(), most=Level.PATHS)
+    assert (found.objection, found.verification.evidence) == ("", "checks")
 
 
 def test_a_line_that_never_ran_is_not_vouched_for():

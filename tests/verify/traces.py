@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from autofix.model.decision import Expectation, Keeps
-from autofix.model.reference import UNCHANGED
+from autofix.model.decision import Level
 from autofix.model.trace import Fault, Frame, Parameter, Pass, Step, Trace
+from autofix.verify.behaviour import Behaviour
 from autofix.verify.verifier import Claim, judge
 
 BACKWARD, STEP = ((Frame("train.py", "main", line),) for line in (10, 11))
@@ -40,15 +40,16 @@ def without_steps(trace, dropped):
     return replace(trace, steps=[s for n, s in enumerate(trace.steps) if not dropped(n, s)])
 
 
-def verdict(patched, reference, held=None, keeps=Keeps.TRAINING, leaking=None, expect=(), **more):
+def verdict(patched, reference, held=None, most=Level.NOTHING, leaking=None, carriers=(), **more):
     """`held` is the pair of runs with the weights held; by default the same two."""
     held_patched, held_reference = held or (patched, reference)
     claim = Claim(
-        Expectation(reference=UNCHANGED, keeps=keeps, **dict(expect)),
         BEFORE,
-        patched=lambda is_held: held_patched if is_held else patched,
-        reference=lambda is_held: held_reference if is_held else reference,
-        repeated=lambda: reference,
+        Behaviour(lambda: patched, lambda: held_patched, lambda: patched),
+        Behaviour(lambda: reference, lambda: held_reference, lambda: reference),
+        "a reference",
+        most,
         leaking=lambda: leaking or reference,
+        carriers=frozenset(carriers),
     )
-    return judge(patched, [claim], **more)
+    return judge(patched, claim, **more)

@@ -42,6 +42,14 @@ def backward_call(code: Code, stack: Stack) -> cst.Call | None:
     return next(iter(named), whole if isinstance(whole, cst.Call) else None)
 
 
+def repeats_a_loss(case: Case) -> bool:
+    """Whether the failing pass only does again what another line's did: it has no seed."""
+    call = backward_call(case.code, case.fault.stack)
+    is_torchs = call is not None and names.callee(call) == "backward" and names.receiver(call)
+    given = [names.dotted(argument.keyword) for argument in call.args] if call and is_torchs else []
+    return case.reuse.is_repeated and set(given) <= {"retain_graph"}
+
+
 def with_clearing(code: Code, statement: Statement) -> Statement:
     """The statement, or the first of the `zero_grad()` calls directly above it."""
     siblings = code.siblings(statement)

@@ -118,7 +118,7 @@ class Total:
         return max(end, variables.first_use(code, reversed(later), paths) or end, key=code.start)
 
     def first_addition(self, backward: Statement) -> Statement | None:
-        """Where a step first runs the function that fills the list, which validation may run too."""
+        """Where a step first runs what fills the list, which validation may run too."""
         code, adders = self.code, set(map(self.code.scope, self.adds))
         if code.scope(backward) in adders or self.reuse.restart is None:
             return None

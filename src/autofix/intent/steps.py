@@ -9,7 +9,7 @@ from autofix.intent import values
 from autofix.intent.routes import REPEATED
 from autofix.model.decision import Effect, Evidence, EvidenceKind, Weight
 from autofix.model.reference import TOLERANT
-from autofix.model.trace import Trace, Update
+from autofix.model.trace import BY_HAND, Trace, Update
 
 NO_PASS = EvidenceKind("no pass precedes the step", Weight.DECIDES, rules_out=False)
 UNUSED = EvidenceKind("no step follows the second loss", Weight.DECIDES)
@@ -31,9 +31,9 @@ def weigh(case: Case, update: Update, home: set[int]) -> Iterator[Evidence]:
             yield Evidence(UNUSED, Effect.REORDER, "no step follows this loss")
             return
     own = uses(node for node in nodes if trace.optimizers([node.parameter]) & home)
-    if home and case.reuse.is_repeated:
+    if home and optimizers.repeats_a_loss(case):
         yield Evidence(REPEATED, Effect.DROP, "one pass fills the gradients of both optimizers")
-    elif case.reuse.is_repeated:
+    elif optimizers.repeats_a_loss(case):
         why = "before the step, a second pass of the same loss would show nothing new"
         yield Evidence(ONCE_MORE, Effect.RECOMPUTE, why)
     elif home and own.isdisjoint(case.reuse.spoilt):
@@ -48,9 +48,13 @@ def weigh(case: Case, update: Update, home: set[int]) -> Iterator[Evidence]:
 
 
 def follows_a_pass(case: Case, update: Update) -> bool:
-    """Whether a backward pass came between the forward pass and the step."""
+    """Whether a pass for the step's optimizer came between the forward pass and the step."""
     made = min(node.time for node in case.reuse.spoilt)
-    return any(made < earlier.time <= update.time for earlier in case.reuse.passes)
+    between = (earlier for earlier in case.reuse.passes if made < earlier.time <= update.time)
+    return any(
+        update.optimizer in (BY_HAND, *earlier.feeds) or earlier.call == "grad"
+        for earlier in between
+    )
 
 
 def _is_used(survey: Trace, index: int) -> bool:

@@ -10,7 +10,7 @@ from autofix.flow import optimizers, variables
 from autofix.flow.case import Case
 from autofix.flow.graph import parameters, sources, uses
 from autofix.flow.slice import Slice
-from autofix.model.trace import Holder, Node
+from autofix.model.trace import Holder, Node, Stack
 from autofix.operators import legality, loops
 from autofix.source import names, scopes
 from autofix.source.code import Loop, Scope, Statement
@@ -42,6 +42,20 @@ def for_each_step(case: Case, part: Slice) -> Iterator[Edit]:
         for user in map(code.statement, reversed(users)):
             if place := _place(case, user, chain, draws):
                 yield _moved(case, scope, chain, place)
+    yield from _by_method(case, values, consumers[0].stack if consumers else case.fault.stack)
+
+
+def _by_method(case: Case, values: list[Node], first_use: Stack) -> Iterator[Edit]:
+    """An object that holds the value may have a method that makes it anew."""
+    code = case.code
+    for scope, group in variables.by_frame(code, case.reuse.holders(values)):
+        user = code.statement_at(first_use, scope)
+        if user is None or code.statement_at(case.fault.stack, scope) is None:
+            continue
+        methods = {(m.owner, m.name) for holder in group for m in holder.methods if not m.required}
+        for owner, name in sorted(methods)[:3]:
+            edit = Edit(code, f"let `{name}` compute it again for each step")
+            yield edit.before(user, [f"{owner}.{name}()"])
 
 
 def _on_demand(case: Case, constructor: cst.FunctionDef, chain: set[Statement]) -> Edit:

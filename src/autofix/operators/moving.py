@@ -152,7 +152,14 @@ def _in_one_block(code: Code, early: Stack, late: Stack) -> list[tuple[Statement
         for second in code.along(late)
         if code.scope(first) is code.scope(second)
     )
-    return [pair for pair in pairs if pair and code.start(pair[0]) < code.start(pair[1])]
+    ordered = (pair for pair in pairs if pair and code.start(pair[0]) < code.start(pair[1]))
+    return [pair for pair in dict.fromkeys(ordered) if not _makes_the_input(code, *pair)]
+
+
+def _makes_the_input(code: Code, first: Statement, second: Statement) -> bool:
+    return bool(
+        {names.dotted(target) for target in names.targets(first)} & names.reads(code, second)
+    )
 
 
 def _swaps(case: Case, first: Statement, second: Statement) -> Iterator[Edit]:

@@ -208,8 +208,12 @@ def _inverse(case: Case, freeze: Statement, stack: Stack) -> str:
     if literals:
         return code.respelled(freeze, {literals[0]: "True"}) if len(literals) == 1 else ""
     call = names.value_of(freeze) if isinstance(freeze, cst.Expr) else None
-    texts = (code.project.text(frame.unit) for frame in stack if frame.function == names.callee(call))
-    if not isinstance(call, cst.Call) or not any(f"def un{names.callee(call)}(" in t for t in texts):
+    texts = (
+        code.project.text(frame.unit) for frame in stack if frame.function == names.callee(call)
+    )
+    if not isinstance(call, cst.Call) or not any(
+        f"def un{names.callee(call)}(" in t for t in texts
+    ):
         return ""
     word = call.func.attr if isinstance(call.func, cst.Attribute) else call.func
     return code.respelled(freeze, {word: f"un{names.callee(call)}"})

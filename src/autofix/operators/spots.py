@@ -49,7 +49,10 @@ def cutting_off(case: Case, values: Iterable[Node]) -> Iterator[list[Spot]]:
 
     whole = [spot for spot in spots if not left([spot])]
     own = [spot for spot in spots if not spot.nodes & rest]
-    first = [[spot] for spot in whole if spot in own][:4] or several(own)
+    alone = [spot for spot in whole if spot in own]
+    # The earliest may lie in a helper that other values need, which the latest seldom does.
+    latest = sorted(alone, key=lambda spot: (awkwardness(case, spot), -spot.time))[:1]
+    first = [[spot] for spot in dict.fromkeys([*alone[:2], *latest, *alone[2:4]])] or several(own)
     yield from first
     yield from ([s] for s in sorted(whole, key=lambda s: (s.count, -s.time)) if [s] not in first)
     if not whole:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from autofix.model.decision import Level, Standing
 from autofix.model.report import Choice
 from autofix.report.wording import listed
-from autofix.search.screening import Fix
+from autofix.search.fix import Fix
 from autofix.search.searching import Search, Solution
 from autofix.verify import behaviour
 
@@ -65,7 +65,7 @@ def _differences(solution: Solution, first: Solution) -> Iterator[str]:
         losses = zip(solution.verification.losses, first.verification.losses, strict=False)
         for (step, loss), (other_step, other) in losses:
             if step == other_step and abs(loss - other) > 1e-3 * abs(other):
-                yield f"its loss at step {step} is {loss:.4g}, where that of choice 1 is {other:.4g}"
+                yield f"its loss at step {step} is {loss:.4g}, against {other:.4g}"
                 break
     for fix in solution.fixes:
         yield from side_effects(fix)

@@ -10,7 +10,7 @@ from autofix.model.report import Attempt, Finding
 from autofix.model.trace import Caught
 from autofix.report.wording import count
 from autofix.search import generating
-from autofix.search.screening import Fix
+from autofix.search.fix import Fix
 from autofix.search.searching import Solution
 from autofix.source.code import Code
 from autofix.trials.runs import Run

@@ -13,7 +13,7 @@ from autofix.outcomes import twins
 from autofix.outcomes.choices import choices, in_favour, side_effects
 from autofix.outcomes.findings import cut_short_by, describe, finding, how_far
 from autofix.report.wording import count
-from autofix.search.screening import Fix
+from autofix.search.fix import Fix
 from autofix.search.searching import Search, Solution
 from autofix.source.code import Code
 from autofix.source.project import Project

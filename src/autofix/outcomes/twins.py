@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from autofix.search.screening import Fix
+from autofix.search.fix import Fix
 from autofix.source import changes
 from autofix.trials.runs import Run, Trials
 

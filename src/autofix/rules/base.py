@@ -11,7 +11,7 @@ from autofix.source.code import Site
 
 @dataclass(frozen=True, kw_only=True)
 class Symptom:
-    """What is wrong, where, and what took part. An edit mends it when its run no longer shows it."""
+    """What is wrong, where, and what took part. An edit mends it if its run shows it no more."""
 
     rule: str
     message: str

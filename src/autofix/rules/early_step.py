@@ -33,7 +33,7 @@ def of_update(case: Case) -> Symptom:
         if home & users and first.stack != case.fault.stack:  # the first loss strays too
             homes[first.stack] = {update.optimizer}
         part = replace(part, homes=homes)
-    if home and reuse.is_repeated:
+    if home and optimizers.repeats_a_loss(case):
         first = reuse.passes[reuse.repeated_loss.passes[0]]
         part = replace(part, repeats=[first.stack, case.fault.stack])
     evidence = list(intent.weigh(case, update, home))

@@ -10,8 +10,9 @@ from autofix.model.decision import Effect, Level, Standing, Weight
 from autofix.model.report import Attempt
 from autofix.operators.table import OPERATORS, Operator
 from autofix.search import generating
+from autofix.search.fix import Fix
 from autofix.search.generating import Candidate
-from autofix.search.screening import Fix, Screen
+from autofix.search.screening import Rejected, Screen
 from autofix.verify import behaviour
 
 #: Edits of one operator that are run: at most, and where it can only add another choice.
@@ -132,13 +133,14 @@ class Stage:
     def _try(self, candidate: Candidate) -> None:
         if any(key[0] is candidate.effect for key in self._survivors):
             self._bettering[candidate.effect] = self._bettering.get(candidate.effect, 0) + 1
-        found = self.screen.run(self.problem, candidate, self.earlier)
-        if isinstance(found, str):
+        try:
+            fix = self.screen.run(self.problem, candidate, self.earlier)
+        except Rejected as reason:
             diff = candidate.after.diff(self.problem.run.project)
-            self.problem.rejected.append(Attempt(title=candidate.title, reason=found, diff=diff))
+            attempt = Attempt(title=candidate.title, reason=str(reason), diff=diff)
+            self.problem.rejected.append(attempt)
         else:
-            key = found.effect, candidate.prediction.variant
-            self._survivors.setdefault(key, []).append(found)
+            self._survivors.setdefault((fix.effect, candidate.prediction.variant), []).append(fix)
             self._ways = None
 
     def _best(self, key: _Key) -> Fix:

@@ -9,8 +9,9 @@ from autofix.model.decision import Effect, Level, Standing
 from autofix.model.reference import Reference
 from autofix.model.report import Verification
 from autofix.options import Options
+from autofix.search.fix import Fix
 from autofix.search.grouping import MOST_EDITS, Stage, Way
-from autofix.search.screening import Fix, Screen
+from autofix.search.screening import Screen
 from autofix.source import merge
 from autofix.source.code import Code
 from autofix.source.project import Project

@@ -61,10 +61,6 @@ class Proof:
         required = self._changed.added if foreign else self._changed.written
         self._statements = tuple(statement.lines for statement in required)
 
-    def start(self) -> None:
-        """Begin the patched run, if there is room for it beside the runs that are under way."""
-        self._trials.prefetch(self._link.after, replace(self._watch, statements=self._statements))
-
     def run(self) -> Run:
         """The patched script as it is. Its reference runs beside it."""
         trials, link = self._trials, self._link

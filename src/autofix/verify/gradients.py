@@ -137,11 +137,20 @@ def aligned(run: Trace, reference: Trace) -> Trace:
     ]
     if same_order or not any(each and each in theirs for each in signatures):
         return run
-    keys = {
-        key: theirs[each.signature].pop(0)
-        for key, each in run.parameters.items()
-        if theirs[each.signature]
+    keys = {}
+    for key, parameter in run.parameters.items():
+        if alike := theirs[parameter.signature]:
+            named = (other for other in alike if reference.parameters[other].name == parameter.name)
+            keys[key] = next(named, alike[0])
+            alike.remove(keys[key])
+    # Optimizers that are made as their parameters turn up may come in another order too.
+    numbers = {
+        run.parameters[key].optimizers[0]: reference.parameters[other].optimizers[0]
+        for key, other in keys.items()
+        if len(run.parameters[key].optimizers) == 1 == len(reference.parameters[other].optimizers)
     }
+    if len(set(numbers.values())) < len(numbers):
+        numbers = {}
     # One that starts with other values is known by its place, unless another has moved there.
     taken = set(keys.values())
     keys = {key: keys.get(key, f"new {key}" if key in taken else key) for key in run.parameters}
@@ -151,9 +160,17 @@ def aligned(run: Trace, reference: Trace) -> Trace:
 
     return replace(
         run,
-        parameters={keys[key]: each for key, each in run.parameters.items()},
+        parameters={
+            keys[key]: replace(each, optimizers=[numbers.get(n, n) for n in each.optimizers])
+            for key, each in run.parameters.items()
+        },
         steps=[
-            replace(each, gradients=renamed(each.gradients), weights=renamed(each.weights))
+            replace(
+                each,
+                optimizer=numbers.get(each.optimizer, each.optimizer),
+                gradients=renamed(each.gradients),
+                weights=renamed(each.weights),
+            )
             for each in run.steps
         ],
     )

@@ -29,12 +29,15 @@ def diagnose(case: Case) -> Symptom | None:
         sets_it_up = not fault.takes_graph and not fault.in_forward and not code.loops(node)
         kind = intent.SETS_UP if sets_it_up else intent.IN_FORWARD
         evidence = [Evidence(kind, Effect.NEW_TENSOR, "the write is part of what the loss reads")]
+    is_update = not evidence and fault.trained
     blamed = fault.setting if code.innermost(fault.setting) else fault.stack
     return Symptom(
         rule=RULE,
         message="an in-place operation writes to a leaf tensor while autograd is recording",
         cause=code.site(blamed, "writes to a leaf that requires grad"),
-        slice=Slice(write=Operation(0, fault.stack, fault.name, fault.setting)),
+        slice=Slice(
+            write=None if is_update else Operation(0, fault.stack, fault.name, fault.setting)
+        ),
         concerns=Level.VALUES if evidence else Level.NOTHING,
         evidence=evidence,
         question="Is this write to change the leaf itself?",

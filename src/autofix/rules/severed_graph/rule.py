@@ -161,7 +161,7 @@ def _unrecorded(case: Case) -> Symptom:
         cause=code.site(cause, label),
         related=related if cause != fault.stack else [],
         slice=Slice(routes=[cuts] if cuts else []),
-        concerns=_concerns(case),
+        concerns=Level.VALUES,
         advice="Wrap this computation in `torch.enable_grad()`. That does not undo inference mode, "
         "which has to be switched off where it is asked for.",
     )

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from autofix.flow import optimizers
 from autofix.flow.case import Case
 from autofix.flow.slice import Slice
 from autofix.intent import derivatives, routes, values
@@ -16,10 +17,14 @@ RULE = "shared-graph"
 def diagnose(case: Case) -> Symptom | None:
     first, code = case.reuse.event, case.code
     if case.fault.kind == "spoilt" and not case.spoilt_by:
+        # Of the derivatives that a hook or a solver takes, only a sample is recorded.
+        tried = (*case.trace.passes[-1:], case.fault.attempt)
+        derivatives_taken = [made for made in tried if made and made.call == "grad"]
         return Symptom(
             rule=RULE,
             message="backward needs a graph that is spent, and the probe did not see by what",
             cause=code.site(case.fault.stack, "fails here"),
+            slice=Slice(passes=derivatives_taken[-1:]),
             advice="Look for an earlier backward pass through the same values. The probe traces "
             "only code that runs in Python.",
         )
@@ -41,7 +46,7 @@ def diagnose(case: Case) -> Symptom | None:
     )
     if first.call == "grad":
         return _of_derivative(case, first, symptom)
-    if case.reuse.is_repeated:
+    if optimizers.repeats_a_loss(case):
         why = "the second pass would only double the gradients"
         return replace(
             symptom,

@@ -78,7 +78,9 @@ class Planner:
         edits = [
             self._edit(unit, trees[unit.name]() if unit.name in trees else unit.tree())
             for unit in self._units
-            if unit.points or unit.name in named or is_among(unit.name, watch.get("sightings") or [])
+            if unit.points
+            or unit.name in named
+            or is_among(unit.name, watch.get("sightings") or [])
         ]
         for name, line in lines:
             self._require_not_run(real_name(name), line, edits)

@@ -1,0 +1,118 @@
+"""An edit that has survived its screen, with what was measured of it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from autofix.diagnosing import Problem
+from autofix.flow import growth
+from autofix.flow.graph import parameters
+from autofix.model.decision import Effect, Level
+from autofix.model.trace import Trace, last_part
+from autofix.search.generating import Candidate
+from autofix.source import changes
+from autofix.trials.proving import Link
+from autofix.trials.runs import Run
+from autofix.verify import soundness
+from autofix.verify.verifier import Verdict
+
+
+@dataclass(frozen=True, eq=False)
+class Fix:
+    """Its run no longer shows the problem's symptom, or shows less of it."""
+
+    problem: Problem
+    candidate: Candidate
+    link: Link
+    run: Run
+    verdict: Verdict
+    #: How it trains, with a repair standing in for the edit of the fault that follows.
+    trace: Trace
+    following: Problem | None
+
+    @property
+    def effect(self) -> Effect:
+        is_same = self.level is Level.NOTHING and not self.candidate.prediction.is_sure
+        return Effect.SAME if is_same else self.candidate.effect
+
+    @property
+    def level(self) -> Level:
+        """How far it departs from the source as it is written."""
+        difference, least = self.verdict.difference, self.candidate.effect.least
+        if difference is None or self.candidate.prediction.reference is not None:
+            return least
+        if difference.gap and difference.level is not Level.STEPS:
+            return least
+        if self.candidate.effect is Effect.DROP:  # what it was there for may show in no number
+            return max(difference.level, least)
+        return difference.level
+
+    @cached_property
+    def changed_past(self) -> str:
+        """How the steps that ran before the fault now differ; "" if they do not."""
+        return soundness.changed_past(self.trace, self.problem.run.trace)
+
+    @cached_property
+    def is_suspect(self) -> bool:
+        """Whether it does what no author is likely to mean, so that it is only ever offered."""
+        if self.candidate.effect is Effect.CUT:
+            # What an earlier step left is all that reaches a learned first state.
+            case, is_carried = self.problem.case, self.problem.slice.state is not None
+            lost = parameters(case.fault.nodes) - self.trace.trained
+            is_dead_term = case.fault.kind == "spoilt" and self._cuts_a_term
+            return not is_carried and (is_dead_term or bool(lost and self.trace.steps))
+        # A fresh start that differs from the first step's is not the author's first value.
+        is_other_start = self.candidate.effect is Effect.RESTART and bool(self.changed_past)
+        return is_other_start or self.candidate.prediction.overrides
+
+    @property
+    def fails_as_early(self) -> bool:
+        """Whether the same rule finds a further fault before the script gets any further."""
+        if self.following is None or self.following.symptom.rule != self.problem.symptom.rule:
+            return False
+        return len(self.following.run.trace.passes) <= len(self.problem.run.trace.passes)
+
+    @property
+    def is_partial(self) -> bool:
+        return self.following is not None and self.following.identity == self.problem.identity
+
+    @property
+    def graph_size(self) -> int:
+        return max((measured.size for measured in self.trace.sizes), default=0)
+
+    @property
+    def size(self) -> int:
+        """The statements that it writes or moves."""
+        return max(1, len(self._changes.added))
+
+    @cached_property
+    def flaws(self) -> tuple[int, ...]:
+        """What another spelling of the same effect may do better, gravest first. Zero is best."""
+        effect, difference = self.candidate.effect, self.verdict.difference
+        # Rounding is right, but the next spelling may give the author's very numbers.
+        drifts = difference is not None and difference.drifts and self.run.outcome.device == "cpu"
+        return (
+            self.is_suspect,
+            max(0, self.level - max(effect.least, self.problem.symptom.concerns)),
+            self.is_partial,
+            effect.least in (Level.TIMING, Level.VALUES) and bool(self.changed_past),
+            self._leak,
+            drifts,
+        )
+
+    @cached_property
+    def _changes(self) -> changes.Changes:
+        return changes.between(self.problem.run.project, self.run.project)
+
+    @property
+    def _cuts_a_term(self) -> bool:
+        edited = [statement.lines for statement in self._changes.written]
+        is_hoisted_term = any(value.term for value in self.problem.slice.values)
+        return is_hoisted_term or bool(soundness.keeps_terms_alive(self.run.trace, edited))
+
+    @property
+    def _leak(self) -> int:
+        """The old nodes that pile up in a variable of this fault, or in none that was found."""
+        holders = (holder.path for holder in self.problem.slice.holders)
+        own = {"", *map(last_part, [*self.problem.case.fault.names, *holders])}
+        growing = growth.growing(self.run.trace).items()
+        return max((max(g.counts) for path, g in growing if last_part(path) in own), default=0)
