@@ -140,7 +140,7 @@ def test_a_number_that_both_samples_and_trains_is_a_question(desk):
     """
     report = fix(desk, NET, program, TRAIN)
     assert report.status == "unfixed"
-    assert [each.diff.count("odds.sigmoid().detach()") for each in report.choices] == [1, 0]
+    assert [each.diff.count("odds.sigmoid().detach()") for each in report.choices] == [0, 1]
 
 
 def test_a_number_that_is_only_logged_is_no_constant_term(desk):

@@ -79,9 +79,12 @@ def recorded(case: Case, part: Slice) -> Iterator[Edit]:
             if isinstance(function, cst.FunctionDef) and len(run) > 2 and not function.decorators:
                 edit = Edit(case.code).predicting(needs)
                 yield edit.decorate(function, f"{edit.torch(start)}.enable_grad()")
-            if _lines(case, run) <= _MOST_WRAPPED_LINES:
-                edit = Edit(case.code).predicting(needs)
-                yield edit.wrap(run, f"with {edit.torch(start)}.enable_grad():")
+            # The next statement may gather a gradient that is to have a graph of its own.
+            following = code.siblings(run[-1])[code.siblings(run[-1]).index(run[-1]) + 1 :][:1]
+            for wrapped in (run, run + following):
+                if _lines(case, wrapped) <= _MOST_WRAPPED_LINES:
+                    edit = Edit(case.code).predicting(needs)
+                    yield edit.wrap(wrapped, f"with {edit.torch(start)}.enable_grad():")
 
 
 def no_grad_for_inference(case: Case, part: Slice) -> Iterator[Edit]:

@@ -7,6 +7,7 @@ import libcst as cst
 
 from autofix.flow import optimizers, variables
 from autofix.flow.case import Case
+from autofix.flow.graph import parameters
 from autofix.flow.slice import Slice
 from autofix.flow.turns import Event, kind
 from autofix.model.decision import Prediction
@@ -23,17 +24,28 @@ _HANDLING = {"clip", "unscale", "read", "write"}
 
 def swapped(case: Case, part: Slice) -> Iterator[Edit]:
     """The later statement goes above the earlier one, or the earlier below the later."""
+    if part.homes and _reaches_the_step(case):
+        return
     for early, late in part.conflicts:
         for first, second in _in_one_block(case.code, early, late)[:2]:
             if part.write:
-                yield Edit(case.code, "write before the tensor is read").move(
-                    [first], second, after=True
-                )
-                continue
-            if part.homes:  # where the second loss would now reach the first one's step
-                for edit in _swaps(case, first, second):
-                    yield _restricted(edit, case, part)
-            yield from _swaps(case, first, second)
+                yield Edit(case.code, "write before the tensor is read").move([first], second, True)
+            else:
+                yield from _swaps(case, part, first, second)
+
+
+def swapped_apart(case: Case, part: Slice) -> Iterator[Edit]:
+    """The same, where the second loss would then reach the first one's step."""
+    if not part.homes or not _reaches_the_step(case):
+        return
+    for early, late in part.conflicts:
+        for first, second in _in_one_block(case.code, early, late)[:2]:
+            yield from (_restricted(edit, case, part) for edit in _swaps(case, part, first, second))
+
+
+def _reaches_the_step(case: Case) -> bool:
+    moved = {key for update in case.reuse.stepped_since for key in update.parameters}
+    return not moved.isdisjoint(parameters(case.fault.nodes))
 
 
 def write_elsewhere(case: Case, part: Slice) -> Iterator[Edit]:
@@ -162,7 +174,7 @@ def _makes_the_input(code: Code, first: Statement, second: Statement) -> bool:
     )
 
 
-def _swaps(case: Case, first: Statement, second: Statement) -> Iterator[Edit]:
+def _swaps(case: Case, part: Slice, first: Statement, second: Statement) -> Iterator[Edit]:
     code, block = case.code, case.code.siblings(first)
 
     @cache
@@ -185,7 +197,7 @@ def _swaps(case: Case, first: Statement, second: Statement) -> Iterator[Edit]:
         bottom += 1
     crossed, moving = block[top:middle], block[middle : bottom + 1]
     if not names.fed_by(code, crossed, moving):
-        if case.reuse.passes and len(crossed) > 1 and only(crossed[-1], {"clear"}):
+        if part.passes and len(crossed) > 1 and only(crossed[-1], {"clear"}):
             yield Edit(case.code).move(
                 block[top : block.index(first) + 1], block[bottom], after=True
             )

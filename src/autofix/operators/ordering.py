@@ -142,17 +142,20 @@ class _Placing:
             return []
         together = [s for s in loop.until_next_pass(step) if kind(s) in ("step", "update")]
         ends = [s for s in map(loop.statement, together) if s in code.siblings(stepper)]
-        found: list[Point] = [(max(filter(None, (stepper, *ends)), key=code.start), True)]
+        after_the_step = max(filter(None, (stepper, *ends)), key=code.start), True
         backward = code.statement_at(first_pass, code.scope(stepper))
-        if backward and backward is not stepper and not stepping.guards(code, stepper, backward):
-            # Above any loop that holds the backward pass and not the step.
-            loops = [outer for outer in code.loops(backward) if not code.contains(outer, stepper)]
-            before = loops[-1] if loops else backward
-            siblings = code.siblings(before)
-            cleared = {loop.statement(call) for call in loop.every("clear")[:16]} - {*self._moved}
-            partners = [s for s in siblings[: siblings.index(before)] if s in cleared]
-            found[:0] = [*((partner, True) for partner in partners[-1:]), (before, False)]
-        return found if backward is not stepper else []
+        if backward is stepper:
+            return []
+        cleared = {loop.statement(call) for call in loop.every("clear")[:16]} - {*self._moved}
+        partners = [(other, True) for other in code.siblings(stepper) if other in cleared][-1:]
+        if backward is None or stepping.guards(code, stepper, backward):
+            return [*partners, after_the_step]
+        # Above any loop that holds the backward pass and not the step.
+        loops = [outer for outer in code.loops(backward) if not code.contains(outer, stepper)]
+        before_the_passes = loops[-1] if loops else backward, False
+        if self._moved and not loops:
+            return [after_the_step, before_the_passes]
+        return [*partners, before_the_passes, after_the_step]
 
     def _past_handling(self, statement: Statement) -> Statement:
         """The last of the conditions after it that would clip gradients under other settings."""

@@ -7,7 +7,7 @@ import libcst as cst
 
 from autofix.flow import optimizers
 from autofix.flow.case import Case
-from autofix.flow.graph import parameters, sources
+from autofix.flow.graph import parameters, sources, uses
 from autofix.flow.slice import Homes, Slice
 from autofix.model.decision import Prediction
 from autofix.model.reference import ROUTED, TOLERANT, Place, Reference, constant
@@ -20,6 +20,10 @@ from autofix.source.edit import Edit
 def apart(case: Case, part: Slice) -> Iterator[Edit]:
     if not part.homes:
         return
+    nodes, home = case.fault.nodes, part.homes.get(case.fault.stack, set())
+    own = uses(node for node in nodes if case.trace.optimizers([node.parameter]) & home)
+    if part.conflicts and not own.isdisjoint(case.reuse.spoilt):
+        return  # the way to its own parameters is outdated
     prediction = routed(case, part.homes)
     for edit in islice(_cuts(case, part), 10):
         yield edit.predicting(prediction)

@@ -104,6 +104,7 @@ OPERATORS = [
     ),
     Operator(Effect.RECOMPUTE, hoisting.for_each_step, _AGAIN),
     Operator(Effect.APART, routing.apart, "keep each loss out of the other optimizer's parameters"),
+    Operator(Effect.APART, moving.swapped_apart, "take both gradients before either step"),
     Operator(Effect.CONNECT, reopening.near_routes, _REOPEN, has_variants=True),
     Operator(Effect.CONNECT, handing.handed_over, "", has_variants=True),
     *_rows(

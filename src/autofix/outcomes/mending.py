@@ -110,16 +110,20 @@ def mend(
     solutions = ways_to_mend(search, first, problem, options)
     if solutions and not solutions[0].fixes:
         return Mending(_without_a_fault(command, search, first, trials.compiled(first)))
+    is_exact = bool(solutions) and solutions[0].verification.evidence == "reference"
+    # Runs that differ by themselves would make any edit seem to change the training.
+    if problem and problem.rejected and not is_exact and not is_repeatable(trials, first):
+        if not trials.pins_seeds:
+            trials.pins_seeds = True
+            return mend(command, project, trials, options, thorough=thorough)
+        solutions = []
+    if not solutions:
+        assert problem is not None
+        return Mending(_unfixed(command, search, problem, trials, options))
     search_thoroughly = partial(mend, command, project, trials, options, thorough=True)
-    if solutions:
-        if not thorough and trials.any_ran_out_of_time and _rests_on_twins(search, solutions[0]):
-            return search_thoroughly()
-        return _Offer(command, trials, search, solutions, search_thoroughly)
-    assert problem is not None
-    if problem.rejected and not trials.pins_seeds and not is_repeatable(trials, first):
-        trials.pins_seeds = True
-        return mend(command, project, trials, options, thorough=thorough)
-    return Mending(_unfixed(command, search, problem, trials, options))
+    if not thorough and trials.any_ran_out_of_time and _rests_on_twins(search, solutions[0]):
+        return search_thoroughly()
+    return _Offer(command, trials, search, solutions, search_thoroughly)
 
 
 def _rests_on_twins(search: Search, solution: Solution) -> bool:

@@ -45,7 +45,10 @@ def of_update(case: Case) -> Symptom:
     when = {
         Effect.RECOMPUTE: "to train against the updated network",
         Effect.REORDER: "to update both networks at once",
+        Effect.APART: "to update both networks at once",
     }
+    if not home:
+        when[Effect.DROP] = "if one step on both losses will do, where there were two"
     question = "Should the second loss see the weights before or after the step?"
     if any(piece.kind.weight is Weight.DECIDES for piece in evidence):
         when = {}

@@ -65,9 +65,14 @@ class Fix:
         return is_other_start or self.candidate.prediction.overrides
 
     @property
+    def misses_its_effect(self) -> bool:
+        """Whether it was to change the paths and did not. It must not stand for one that does."""
+        return self.candidate.effect.least is Level.PATHS and self.level is Level.NOTHING
+
+    @property
     def fails_as_early(self) -> bool:
         """Whether the same rule finds a further fault before the script gets any further."""
-        if self.following is None or self.following.symptom.rule != self.problem.symptom.rule:
+        if self.following is None or not self._meets_its_like:
             return False
         return len(self.following.run.trace.passes) <= len(self.problem.run.trace.passes)
 
@@ -93,7 +98,7 @@ class Fix:
         return (
             self.is_suspect,
             max(0, self.level - max(effect.least, self.problem.symptom.concerns)),
-            self.is_partial,
+            self.is_partial or (self._meets_its_like and self.problem.case.fault.unrecorded),
             effect.least in (Level.TIMING, Level.VALUES) and bool(self.changed_past),
             self._leak,
             drifts,
@@ -102,6 +107,12 @@ class Fix:
     @cached_property
     def _changes(self) -> changes.Changes:
         return changes.between(self.problem.run.project, self.run.project)
+
+    @property
+    def _meets_its_like(self) -> bool:
+        return (
+            self.following is not None and self.following.symptom.rule == self.problem.symptom.rule
+        )
 
     @property
     def _cuts_a_term(self) -> bool:

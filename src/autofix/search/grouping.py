@@ -144,7 +144,8 @@ class Stage:
             self._ways = None
 
     def _best(self, key: _Key) -> Fix:
-        return min(self._survivors[key], key=lambda fix: (self.is_dead_end(fix), fix.flaws))
+        every = self._survivors[key]
+        return min(every, key=lambda fix: (self.is_dead_end(fix), fix.misses_its_effect, fix.flaws))
 
     def _grouped(self) -> list[Way]:
         ways: list[Way] = []
@@ -157,7 +158,11 @@ class Stage:
         for way in ways:
             leanest = min(fix.graph_size for fix in way.fixes)
             way.fixes.sort(
-                key=lambda fix: (self.is_dead_end(fix), fix.flaws, fix.graph_size > 2 * leanest)
+                key=lambda fix: (
+                    self.is_dead_end(fix),
+                    fix.flaws,
+                    fix.graph_size > 2 * leanest + 20,
+                )
             )
         return ways
 

@@ -107,7 +107,7 @@ def _of_held_runs(run: Trace, other: Trace, since: int) -> Difference:
     losses = schedule.same_losses(run, other)
     if not gap and any(step.optimizer == BY_HAND for step in (*run.steps, *other.steps)):
         gap = "weights that are updated by hand cannot be held still"
-    elif not gap and not schedule.draws_alike(run, other):
+    elif not gap and not result.agrees and not schedule.draws_alike(run, other):
         gap = "the runs draw random numbers in another order"
     if steps:
         level = Level.STEPS

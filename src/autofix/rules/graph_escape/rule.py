@@ -56,6 +56,7 @@ def diagnose(case: Case) -> Symptom | None:
         )
     if case.survey(DETACHED).ended == "crashed":  # torch may not take an array back
         part = replace(part, routes=[[*_rebuilt(case)[:1], escape]])
+        return replace(symptom, slice=part, concerns=Level.VALUES)
     return replace(symptom, slice=part, evidence=list(values.weigh_escape(case)))
 
 

@@ -18,8 +18,10 @@ def diagnose(case: Case) -> Symptom | None:
     first, code = case.reuse.event, case.code
     if case.fault.kind == "spoilt" and not case.spoilt_by:
         # Of the derivatives that a hook or a solver takes, only a sample is recorded.
-        tried = (*case.trace.passes[-1:], case.fault.attempt)
+        tried = (case.fault.attempt, *(made for made in case.trace.passes if made.is_inner))
         derivatives_taken = [made for made in tried if made and made.call == "grad"]
+        if case.fault.attempt is None:
+            derivatives_taken.append(Pass(0, case.fault.stack, "grad", False, False, None))
         return Symptom(
             rule=RULE,
             message="backward needs a graph that is spent, and the probe did not see by what",
