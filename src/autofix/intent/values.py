@@ -65,8 +65,9 @@ def weigh_escape(case: Case) -> Iterator[Evidence]:
         len(a.constants) > len(b.constants)
         for a, b in zip(fixed.passes, plain.passes, strict=False)
     )
-    has_gradient = fixed.clean and not gradients.compare(fixed, plain).agrees
-    if has_gradient and not is_term and (case.fault.is_number or fixed.trained == plain.trained):
+    # Runs that end before the first step agree, and show nothing by it.
+    may_have_gradient = not plain.steps or not gradients.compare(fixed, plain).agrees
+    if fixed.clean and may_have_gradient and not is_term and (case.fault.is_number or fixed.trained == plain.trained):
         yield Evidence(STEERS, Effect.CUT, "the value also steers training through NumPy")
 
 

@@ -17,7 +17,7 @@ from autofix.source.code import Code
 from autofix.source.project import Project
 from autofix.trials.proving import Link, Proof
 from autofix.trials.runs import Run, Trials
-from autofix.verify import reach, verifier
+from autofix.verify import reach, schedule, verifier
 from autofix.verify.verifier import Verdict
 
 _RIGHT = "The patched script trains with the right gradients."
@@ -131,6 +131,11 @@ class _Review:
         """For a patch that trains like no survivor."""
         concerns = max((problem.symptom.concerns for problem in self.problems), default=0)
         loose = self._verdict(self._as_written(max(Level.VALUES, Level(concerns))))
+        if loose.failed == {verifier.SCHEDULE} and concerns == Level.TIMING:
+            original = self._proof(self._as_written(Level.TIMING)).reference_trace(self.run)
+            if schedule.only_merges_steps(self.run.trace, original):
+                summary = f"The patch is right if fewer steps will do: it {loose.objection}."
+                return _Ruling("inconclusive", summary, loose.verification)
         if loose.objection:
             return _unproven(loose) if loose.unproven else _rejected(loose)
         if self._only_keeps_the_graph():

@@ -84,6 +84,9 @@ class Proof:
         """How the patched script trains, with a repair standing in for the edits still to come."""
         return self._behaviours(run, later)[0].live()
 
+    def reference_trace(self, run: Run) -> Trace:
+        return self._behaviours(run, UNCHANGED)[1].live()
+
     def verdict(self, run: Run, later: Reference = UNCHANGED) -> Verdict:
         link = self._link
         patched, reference = self._behaviours(run, later)

@@ -35,6 +35,19 @@ def same_steps(run: Trace, reference: Trace) -> str:
     return ""
 
 
+def only_merges_steps(run: Trace, reference: Trace) -> bool:
+    """Whether an optimizer steps less often, while each loss still feeds the same optimizers."""
+
+    def fed(trace: Trace, passes: int) -> list[tuple[int, int]]:
+        pairs = {(index, step.optimizer) for step in trace.steps for index in step.sources}
+        return sorted(pair for pair in pairs if pair[0] < passes)
+
+    # A run's last passes may not have come to their steps.
+    passes = min(len(run.passes), len(reference.passes)) // 2
+    feeds_alike = bool(fed(run, passes)) and fed(run, passes) == fed(reference, passes)
+    return feeds_alike and len(run.steps) < len(reference.steps)
+
+
 def _other_count(number: int, run: Trace, reference: Trace, got: int, expected: int) -> str:
     steps = [each for trace in (reference, run) for each in trace.steps if each.optimizer == number]
     line = steps[0].stack[-1].line if steps[0].stack else 0
