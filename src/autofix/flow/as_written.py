@@ -35,7 +35,7 @@ def reference(case: Case, part: Slice) -> Reference:
     if fault.kind == "escape" and fault.name in ("requires_grad_", "detach_"):
         # A line that has flagged a leaf before wants a leaf again, and not that one's history.
         if fault.wanted and not fault.again:
-            return Reference("the original, leaving a computed tensor's flag alone", flags="ignore")
+            return references.FLAG_IGNORED
         return references.DETACHED_FIRST
     return references.past(fault)
 

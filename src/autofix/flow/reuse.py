@@ -208,7 +208,8 @@ class Reuse:
             return ""
         # An inner loop of derivatives is one step of training, however often it goes round.
         if isinstance(self.event, Pass) and self.event.call == "grad" and not self.stepped_since:
-            if self.event.is_inner or getattr(self.fault.attempt, "call", "") == "backward":
+            ends_the_step = getattr(self.fault.attempt, "call", "") == "backward"
+            if self.event.is_inner or ends_the_step or self.spent_terms:
                 return "shared"
         if self.spent_terms and not self._is_adversarial:
             return "accumulated"

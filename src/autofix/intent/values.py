@@ -5,11 +5,19 @@ from collections.abc import Iterator
 from autofix.flow.case import Case
 from autofix.flow.graph import LAYERS, parameters, reach, sources, uses
 from autofix.model.decision import Effect, Evidence, EvidenceKind, Weight
-from autofix.model.reference import DETACHED, SHIFTED, TOLERANT, constant
+from autofix.model.reference import (
+    DETACHED,
+    DETACHED_FIRST,
+    FLAG_IGNORED,
+    SHIFTED,
+    TOLERANT,
+    constant,
+)
 from autofix.model.trace import Node
 from autofix.verify import gradients
 
 STEERS = EvidenceKind("the value steers training from outside torch", Weight.DOUBT)
+NEW_LEAF = EvidenceKind("a new leaf would train the same parameters", Weight.DOUBT)
 LOST = EvidenceKind("the value is made from a parameter that nothing holds", Weight.DOUBT)
 ONLY_COMPARED = EvidenceKind("the value only meets a fresh run of its network", Weight.DECIDES)
 DERIVED = EvidenceKind("the value is a target made from a trained one", Weight.DECIDES)
@@ -67,8 +75,23 @@ def weigh_escape(case: Case) -> Iterator[Evidence]:
     )
     # Runs that end before the first step agree, and show nothing by it.
     may_have_gradient = not plain.steps or not gradients.compare(fixed, plain).agrees
-    if fixed.clean and may_have_gradient and not is_term and (case.fault.is_number or fixed.trained == plain.trained):
+    if (
+        fixed.clean
+        and may_have_gradient
+        and not is_term
+        and (case.fault.is_number or fixed.trained == plain.trained)
+    ):
         yield Evidence(STEERS, Effect.CUT, "the value also steers training through NumPy")
+
+
+def weigh_flag(case: Case) -> Iterator[Evidence]:
+    """`requires_grad = True` on a computed tensor is idle, or stands where a leaf was meant."""
+    if not case.fault.wanted or case.fault.again:
+        return
+    kept, cut = case.survey(FLAG_IGNORED), case.survey(DETACHED_FIRST)
+    if cut.clean and cut.trained >= kept.trained and not gradients.compare(cut, kept).agrees:
+        why = "with a new leaf there, every parameter still gets a gradient"
+        yield Evidence(NEW_LEAF, Effect.CUT, why)
 
 
 def _is_snapshot(case: Case, value: Node, old: set[Node]) -> bool:

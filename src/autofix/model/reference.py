@@ -104,6 +104,7 @@ TOLERANT = Reference("the original, keeping every graph and saved tensor", copy=
 LENIENT = Reference("the original, skipping what cannot be backpropagated", lenient=True)
 UNRECORDED = Reference("the original, writing to leaves without recording", leaf=True)
 DETACHED = Reference("the original, detaching whatever leaves torch", escape="plain")
+FLAG_IGNORED = Reference("the original, leaving a computed tensor's flag alone", flags="ignore")
 DETACHED_FIRST = Reference(
     "the original, detaching a computed tensor before it is flagged", flags="detach"
 )
@@ -119,6 +120,11 @@ def constant(values: Iterable[Node]) -> Reference:
     made = (each.operation for each in values if each.operation and each.stack)
     places = dict.fromkeys(Place(e.stack, (e.name, e.stack[-1].end_column)) for e in made)
     return Reference("the original, with the value a constant", constants=tuple(places))
+
+
+def differentiable(calls: Iterable[Stack]) -> Reference:
+    title = "the original, with differentiable derivatives"
+    return Reference(title, differentiate=tuple(map(Place, calls)))
 
 
 def past(fault: Fault | None) -> Reference:

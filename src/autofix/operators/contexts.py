@@ -29,12 +29,19 @@ def write_unrecorded(case: Case, part: Slice) -> Iterator[Edit]:
         apart = (other for other in code.statements(code.scope(statement)) if other not in near)
         again = any(leaf & names.writes(code, s) and writes.written(code, s) for s in apart)
         is_long = "\n" in code.text(statement) and not code.find(code.scope(statement), cst.Return)
-        if again or is_long:
+        # What an update computes on its way to the write is recorded too, and may pile up.
+        trains = any(code.scope(calls[0]) is code.scope(statement) for calls in _passes(case))
+        records = fault.computed and part.write is None and not (trains or fault.in_forward)
+        if again or is_long or records:
             yield _whole_function(case, statement)
         for run in (near, [statement]):
             loops = [loop for loop in code.loops(statement)[:1] if code.body(loop) == run]
             edit = Edit(case.code)
             yield edit.wrap(loops or run, tensors.no_grad(edit, statement))
+        for loop in code.loops(statement)[-1:]:
+            if not any(code.contains(loop, node) for calls in _passes(case) for node in calls):
+                edit = Edit(case.code)
+                yield edit.wrap([loop], tensors.no_grad(edit, statement))
     for node in code.along(fault.stack)[:4]:
         yield _whole_function(case, node)
 
@@ -81,8 +88,10 @@ def recorded(case: Case, part: Slice) -> Iterator[Edit]:
                 yield edit.decorate(function, f"{edit.torch(start)}.enable_grad()")
             # The next statement may gather a gradient that is to have a graph of its own.
             following = code.siblings(run[-1])[code.siblings(run[-1]).index(run[-1]) + 1 :][:1]
-            for wrapped in (run, run + following):
-                if _lines(case, wrapped) <= _MOST_WRAPPED_LINES:
+            # A derivative can be taken outside the block, which spares a long call its indent.
+            shorter = run[:-1] if _lines(case, run[-1:]) > 3 else []
+            for wrapped in (shorter, run, run + following):
+                if 0 < _lines(case, wrapped) <= _MOST_WRAPPED_LINES:
                     edit = Edit(case.code).predicting(needs)
                     yield edit.wrap(wrapped, f"with {edit.torch(start)}.enable_grad():")
 
@@ -116,6 +125,11 @@ def unfused(case: Case, part: Slice) -> Iterator[Edit]:
             ):
                 edit.wrap([statement], f"with {header.format(edit.torch(statement))}:")
             yield edit
+
+
+def _passes(case: Case) -> list[list[Node]]:
+    """For each of the latest backward passes, the calls that lead to it, innermost first."""
+    return [calls for made in case.trace.passes[-4:] if (calls := case.code.along(made.stack))]
 
 
 def _lines(case: Case, run: list[Statement]) -> int:

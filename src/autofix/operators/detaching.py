@@ -150,7 +150,19 @@ def between_steps(case: Case, part: Slice) -> Iterator[Edit]:
                     yield from _placed(state, scope, cover, lines, guarded)
     if not is_only_stored:
         yield from _at_stores(case, part)
+    yield from _where_the_spent_is_read(case)
     yield from islice(values(case, part.values), 6)
+
+
+def _where_the_spent_is_read(case: Case) -> Iterator[Edit]:
+    """For a value that is computed after the last pass: its own graph is sound, and may train."""
+    reuse = case.reuse
+    spent = {node for node in case.fault.nodes if node.passes}
+    if spent.isdisjoint(reuse.frontier):
+        read = [n for n in spent & reuse.tainted if not spent.issuperset(n.users)]
+        readers = [user for node in read for user in node.users if user not in spent]
+        for plan in spots.where_read(case, read, readers):
+            yield spots.detached(case, plan, "carries the spent graph on")
 
 
 def where_kept(case: Case, part: Slice) -> Iterator[Edit]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 import libcst as cst
 
@@ -15,10 +15,10 @@ from autofix.flow.case import Case
 from autofix.flow.checkpoints import checkpoint_call
 from autofix.flow.slice import Slice
 from autofix.model.decision import Prediction
-from autofix.model.reference import Place, Reference
+from autofix.model.reference import differentiable
 from autofix.model.trace import Frame, Operation, Pass, Stack
 from autofix.source import names
-from autofix.source.code import Code
+from autofix.source.code import Code, Scope
 from autofix.source.edit import Edit
 
 _LITERALS = {"True": True, "False": False}
@@ -49,9 +49,7 @@ def create_graph(case: Case, part: Slice) -> Iterator[Edit]:
         # A setting that is written into the call itself holds for all of that function's callers.
         ends = tuple(_from_last_editable(case.code, stack) for stack in chosen)
         for places in dict.fromkeys((ends, chosen)):
-            title = "the original, with differentiable derivatives"
-            reference = Reference(title, differentiate=tuple(map(Place, places)))
-            yield _creating(case, chosen).predicting(Prediction(reference))
+            yield _creating(case, chosen).predicting(Prediction(differentiable(places)))
     # A variable that gives the setting may also decide what happens to the derivative afterwards.
     yield _creating(case, own)
 
@@ -73,8 +71,10 @@ def switch_on(edit: Edit, case: Case, stack: Stack, setting: str) -> Edit:
     code, call = case.code, optimizers.backward_call(case.code, stack)
     if call is None:
         return edit.void()
+    given = names.keyword(call, setting)
     for caller in code.along(stack)[1:]:
-        given, own = names.keyword(call, setting), names.parameters(code.scope(call))
+        function = code.scope(call)
+        own = names.parameters(function)
         if given is None and setting in own:  # its callers ask for it already
             return edit.set_keyword(call, setting, setting)
         spread = any(arg.star == "**" and names.dotted(arg.value) in own for arg in call.args)
@@ -82,7 +82,19 @@ def switch_on(edit: Edit, case: Case, stack: Stack, setting: str) -> Edit:
         if not isinstance(caller, cst.Call) or not (passed in own or (spread and not given)):
             break
         call, setting = caller, passed or setting
+        given = names.keyword(call, setting) or _by_position(code, call, function, setting)
+    if given is not None:
+        return edit.replace(given.value, "True")
     return edit.set_keyword(call, setting, "True")
+
+
+def _by_position(code: Code, call: cst.Call, function: Scope, parameter: str) -> cst.Arg | None:
+    """The argument without a keyword that a call gives for one of a function's parameters."""
+    wanted = names.parameters(function)
+    if isinstance(code.parent(code.parent(function) or function), cst.ClassDef):
+        wanted = wanted[1:]
+    plain = takewhile(lambda arg: not arg.keyword and not arg.star, call.args)
+    return dict(zip(wanted, plain, strict=False)).get(parameter)
 
 
 def retaining(edit: Edit, case: Case, first: Pass) -> Edit:

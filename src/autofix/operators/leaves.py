@@ -28,12 +28,13 @@ def requiring(case: Case, part: Slice) -> Iterator[Edit]:
         yield edit
     if fault.kind != "not-an-input" or not fault.needs_grad:
         return
-    for spot in spots.inside(case, case.provenance.aliases(), code.along(fault.stack)[:1])[-1:]:
+    named = [spot for spot in case.provenance.aliases() if names.dotted(spot.expression)]
+    for spot in spots.inside(case, named, code.along(fault.stack)[:1])[-1:]:
         value, path = spot.expression, names.dotted(spot.expression)
         lines, item = [f"{path}.requires_grad_()"], names.unused_name(code, value, ("t", "tensor"))
         if spot.form != "tensor":
             lines = [f"for {item} in {path}:", f"\t{item}.requires_grad_()"]
-        for start in names.definitions(code, path, value)[:1] if path else ():
+        for start in names.definitions(code, path, value)[:1]:
             yield Edit(case.code).after(start, lines)
         if first := variables.first_use(code, code.body(code.scope(value)), [path]):
             yield Edit(case.code).before(first, lines)

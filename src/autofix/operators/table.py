@@ -122,6 +122,7 @@ OPERATORS = [
         Effect.CUT,
         (detaching.as_target, "keep this part of the loss as a constant"),
         (detaching.as_constant, "keep the value as a constant"),
+        (detaching.before_its_flag, "detach it first, which makes it a leaf"),
         (contexts.value_unrecorded, "compute the value without a graph"),
         (detaching.round_the_spoilt, "compute the older value without a graph"),
     ),

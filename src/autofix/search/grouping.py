@@ -161,6 +161,7 @@ class Stage:
                 key=lambda fix: (
                     self.is_dead_end(fix),
                     fix.flaws,
+                    fix.following is not None,
                     fix.graph_size > 2 * leanest + 20,
                 )
             )

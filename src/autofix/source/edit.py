@@ -125,7 +125,9 @@ class Edit:
                     return alias.evaluated_alias
                 if alias.evaluated_name.partition(".")[0] == "torch" and not alias.asname:
                     return "torch"
-        if "torch" not in names.reads(self.code, module):
+        others = (each for each in self.code.body(module) if each not in imports)
+        # Code that uses the name already has it from a star import.
+        if not any("torch" in names.reads(self.code, statement) for statement in others):
             of_torch = [each for each in imports if re.match(r"\w+ torch\b", self.code.text(each))]
             if of_torch or not imports:
                 self.before((of_torch or self.code.body(module))[0], ["import torch"])

@@ -247,6 +247,7 @@ class Trials:
             passes = max(steps, since + _BRIEF) if watch.since > 2 else steps
         return {
             "passes": passes,
+            "brief": watch.brief,
             "seconds": seconds if math.isfinite(seconds) else None,
             "least": since + 2 if watch.statements or watch.since or not steps else 1,
             "focus": since,

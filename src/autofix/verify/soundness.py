@@ -136,7 +136,9 @@ def changed_past(run: Trace, before: Trace) -> str:
 
 def _updates_by_itself(run: Trace, steps: list[Step]) -> bool:
     """A home-made optimizer may take its own gradients within its step, and leave none."""
-    if any(each.gradients for each in steps[:4]):
+    depth = len(steps[0].stack)
+    runs_a_closure = any(made.stack[:depth] == steps[0].stack for made in run.passes[:8])
+    if any(_moves(each) if runs_a_closure else each.gradients for each in steps[:4]):
         return False
     own = {key for key, each in run.parameters.items() if steps[0].optimizer in each.optimizers}
     weights = [each.weights for each in steps[:4] if each.weights]

@@ -103,6 +103,8 @@ def _flagged(case: Case) -> Symptom:
         rule=RULE,
         message="a view cannot be detached in place" if fault.name == "detach_" else message,
         cause=case.code.site(fault.stack, "this tensor is computed"),
+        evidence=list(values.weigh_flag(case)),
         question="Should the tensor keep its graph?",
+        when={Effect.SAME: "if gradients should go on through it"} if fault.wanted else {},
         advice="Use `detach()` to make a leaf of it. If it should keep its graph, delete the line.",
     )

@@ -132,19 +132,27 @@ def _routes(case: Case, suspects: list[tuple[Cut, ...]]) -> list[list[Cut]]:
         # Values that are converted the same way, or gathered by one call, stand or fall together.
         gathered = cuts[0].kind in ("rebuilt", "rewrap", "grad", "frozen")
         alone = cuts[-1].kind == "detach" and not gathered
+        # A product of derivatives that is differentiated again may be meant through either.
+        alone = alone or (cuts[-1].kind == "grad" and _is_derivative(case))
         groups.setdefault(cuts[-1].stack if alone else None, []).extend(cuts)
     chosen = list(groups.values())
     reached = [key for cuts in chosen for key in set(cuts[-1].parameters)]
     overlapping = len(reached) > len(set(reached))
-    if not overlapping:
-        chosen = [[cut for cuts in chosen for cut in cuts]]
+    together = [cut for cuts in chosen for cut in cuts]
+    if len(chosen) > 1 and all(cuts[-1].kind == "grad" for cuts in chosen):
+        chosen.append(together)
+    elif not overlapping:
+        chosen = [together]
     return [group + _side_routes(case, group) for group in chosen]
 
 
 def _concerns(case: Case) -> Level:
     """The source has no value for a derivative that fails, so its later losses may differ."""
-    is_derivative = case.fault.attempt is not None and case.fault.attempt.call == "grad"
-    return Level.VALUES if is_derivative else Level.PATHS
+    return Level.VALUES if _is_derivative(case) else Level.PATHS
+
+
+def _is_derivative(case: Case) -> bool:
+    return case.fault.attempt is not None and case.fault.attempt.call == "grad"
 
 
 def _unrecorded(case: Case) -> Symptom:

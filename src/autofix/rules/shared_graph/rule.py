@@ -72,7 +72,7 @@ def _of_derivative(case: Case, first: Pass, symptom: Symptom) -> Symptom:
     evidence = derivatives.weigh(case, survey, first)
     if not evidence or symptom.slice is None:
         return symptom
-    if evidence[0].kind is not derivatives.SETTING:
+    if evidence[0].kind not in (derivatives.SETTING, derivatives.TESTED):
         message = "a derivative is part of the loss, but is taken without a graph"
         symptom = replace(symptom, message=message)
     return replace(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ..system.origins import is_installed
-from . import derivatives, faults
+from . import derivatives, faults, graph
 from .faults import Fault, error_text
 
 if TYPE_CHECKING:
@@ -53,7 +53,8 @@ class Blame:
         watcher = self._watcher
         if torch.is_anomaly_enabled():
             watcher.features.add("anomaly")
-        fault = watcher.functions.own_output(roots)
+        inputs = list(graph.tensors_in((arguments.get("inputs"),)))
+        fault = watcher.functions.own_output(roots, inputs)
         fault = fault or faults.of_backward(watcher, roots, arguments, error)
         if fault is not None:
             fault.setdefault("stack", watcher.stacks.current())
@@ -67,6 +68,9 @@ class Blame:
         lines = watcher.stacks.lines(fault["stack"])
         if fault["kind"] != "escape" and lines and not is_installed(lines[-1][0]):
             watcher.fail(fault)
+
+    def has_explained(self, error: BaseException) -> bool:
+        return _FAULT in vars(error)
 
     def gradient_missing(self, tensor: torch.Tensor) -> None:
         """Remember a `.grad` of None on a computed tensor: the script may be about to use it."""

@@ -11,6 +11,8 @@ from typing import Any
 _TRACED = 6
 #: Passes that are traced before that one.
 _LEAD = 48
+#: A step may take this many derivatives. A brief run waits for the step that they go into.
+_MOST_DERIVATIVES = 64
 #: With passes and operations this slow, in seconds, tracing costs next to nothing.
 _HEAVY_PASS, _HEAVY_OPERATION = 0.4, 2e-3
 #: A run that is short of time still takes this many steps past that pass, unless they are slow.
@@ -26,6 +28,8 @@ class Budget:
         self._least: int = config.get("least", 2)
         self._focus: int = config.get("focus", 0)
         self._is_traced: bool = config.get("traced", True)
+        self._is_brief: bool = config.get("brief", False)
+        self._has_taken_a_derivative = False
         self._began = self._reached_focus = math.inf
         self._steps_past_focus: Counter[int] = Counter()
         #: Whether more time would have let the run go on.
@@ -40,8 +44,18 @@ class Budget:
     def stepped(self, optimizer: int, passes: int) -> None:
         self._steps_past_focus[optimizer] += passes > self._focus
 
+    def took_derivative(self) -> None:
+        self._has_taken_a_derivative = True
+
+    def _awaits_a_step(self, passes: int) -> bool:
+        if not (self._is_brief and self._has_taken_a_derivative):
+            return False
+        has_stepped = any(self._steps_past_focus.values())
+        return not has_stepped and self._focus <= passes < self._focus + _MOST_DERIVATIVES
+
     def continue_from(self, other: Budget, seconds_parked: float) -> None:
         self._began = other._began + seconds_parked
+        self._has_taken_a_derivative = other._has_taken_a_derivative
 
     def can_begin_at(self, passes: int, was_traced: bool) -> bool:
         """Whether a run that has got so far can still record what this budget is for."""
@@ -57,7 +71,7 @@ class Budget:
         """`inner` of the passes ran inside others, and say nothing of how far training is."""
         if passes - inner < (5 * _TRACED if steps < 3 else _TRACED):
             return True
-        if self._focus - _LEAD <= passes < self._focus + _TRACED - 2:
+        if self._focus - _LEAD <= passes < self._focus + _TRACED - 2 or self._awaits_a_step(passes):
             return True
         return self.elapsed > max(_HEAVY_PASS * passes, _HEAVY_OPERATION * operations)
 
@@ -67,7 +81,7 @@ class Budget:
     def is_spent(self, passes: int, inner: int) -> bool:
         if passes < self._least:
             return False
-        if passes - inner >= self._passes:
+        if passes - inner >= self._passes and not self._awaits_a_step(passes):
             return True
         seconds_past_focus = time.monotonic() - self._reached_focus
         is_past_focus = seconds_past_focus > _MOST_SECONDS_PAST_FOCUS or (

@@ -66,7 +66,8 @@ class Functions:
         try:
             result = call()
         except Exception as error:
-            if _is_users(kind) and not private.spoilt_state(error):
+            is_explained = private.spoilt_state(error) or self._watcher.blame.has_explained(error)
+            if _is_users(kind) and not is_explained:
                 used = [i for i, each in enumerate(given) if each is not None and each.any()]
                 facts = {
                     "received": len(given),
@@ -81,11 +82,13 @@ class Functions:
                 self._check(node, kind, result if isinstance(result, tuple) else (result,))
         return result
 
-    def own_output(self, roots: list[torch.Tensor]) -> dict[str, Any] | None:
+    def own_output(
+        self, roots: list[torch.Tensor], inputs: list[torch.Tensor]
+    ) -> dict[str, Any] | None:
         """The fault, if a user's backward has started a pass that leads back into itself."""
         behind = set(graph.walk(map(private.node_of, roots))) if self.running else set()
-        again = (private.function_class(each) for each in self.running if each in behind)
-        kinds = [kind for kind in again if _is_users(kind)]
+        again = (n for n in self.running if n in behind and not _stops_before(n, behind, inputs))
+        kinds = [kind for kind in map(private.function_class, again) if _is_users(kind)]
         return self._fault(kinds[-1], "own-output") if kinds else None
 
     def _check(self, node: private.Node, kind: type, gradients: tuple[Any, ...]) -> None:
@@ -124,6 +127,13 @@ def describe(kind: Any) -> dict[str, Any]:
         "unit": os.path.realpath(code.co_filename) if code else "",
         "line": code.co_firstlineno if code else 0,
     }
+
+
+def _stops_before(node: private.Node, reached: set[Any], inputs: list[torch.Tensor]) -> bool:
+    """Whether a pass that reaches a node has all of its inputs without running that."""
+    before = reached.difference(graph.walk(graph.inputs(node)))
+    known = {*map(id, before), *map(id, graph.leaves(before))}
+    return bool(inputs) and all({id(each), id(private.node_of(each))} & known for each in inputs)
 
 
 def _is_users(kind: type) -> bool:

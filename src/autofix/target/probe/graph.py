@@ -112,6 +112,7 @@ def tensors_in(values: Iterable[Any], depth: int = 2) -> Iterator[torch.Tensor]:
     for value in values:
         if isinstance(value, torch.Tensor):
             yield value
-        elif depth and isinstance(value, (list, tuple)) and value:
+        # A subclass, such as a list of tensors that acts as one, may refuse to be a Boolean.
+        elif depth and isinstance(value, (list, tuple)) and len(value) > 0:
             if not isinstance(value[0], (int, float)) or len(value) < 64:
                 yield from tensors_in(value, depth - 1)

@@ -180,7 +180,7 @@ class Watcher:
     @contextmanager
     def resumed(self) -> Iterator[None]:
         """Watch a custom backward, which may recompute a checkpointed forward."""
-        if self.close:
+        if self.traces:
             private.insert_mode(self.operations, 0)
         try:
             yield
@@ -342,6 +342,8 @@ class Watcher:
                 self._passes, roots, list(graph.tensors_in((arguments.get("inputs"),)))
             )
         if entry["call"] == "grad":
+            if not is_inner:
+                self._budget.took_derivative()
             given = result if isinstance(result, tuple) else ()
             entry["unused"] = [place for place, each in enumerate(given) if each is None]
             if self.close:
