@@ -33,7 +33,9 @@ def decide(
         # It only says that a cut would change nothing, which the runs have put to the test.
         decisive &= {effect for contender in contenders for effect in contender.effects}
     standings = dict.fromkeys(contenders, Standing.POSSIBLE)
-    if len(decisive) == 1 and _rules_out(evidence):
+    # Evidence chooses between behaviours. Where no edit has its own, the rest are still offered.
+    is_met = any(decisive <= contender.effects for contender in contenders)
+    if len(decisive) == 1 and _rules_out(evidence) and is_met:
         for contender in contenders:
             if contender.level <= concerns and not decisive <= contender.effects:
                 standings[contender] = Standing.RULED_OUT

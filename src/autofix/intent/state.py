@@ -22,6 +22,7 @@ APART = EvidenceKind("the batch does not follow the last one", Weight.DOUBT)
 DRAWN = EvidenceKind("random numbers choose or make the data", Weight.DOUBT)
 UNCONNECTED = EvidenceKind("nothing connects a step's sequence to the last", Weight.DOUBT)
 UNUSED_RESET = EvidenceKind("the state's own reset is never called in training", Weight.DOUBT)
+AT_A_BOUNDARY = EvidenceKind("only the first step of a sequence fails", Weight.DOUBT)
 REVISITED = EvidenceKind("the state overwrites one example of many", Weight.DOUBT)
 
 _PLACES = {
@@ -107,3 +108,6 @@ def _about_sequences(state: State) -> Iterator[Evidence]:
         return
     if trace.shuffles or trace.picks or any(each.shuffled for each in trace.batches):
         yield Evidence(DRAWN, Effect.RESTART_SEQUENCE, "the sequences come in random order")
+    elif sum(each.stack == state.case.fault.stack for each in state.reuse.passes) > 1:
+        why = "the script cuts the state between other steps, and not at this one"
+        yield Evidence(AT_A_BOUNDARY, Effect.RESTART_SEQUENCE, why)

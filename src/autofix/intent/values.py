@@ -75,12 +75,8 @@ def weigh_escape(case: Case) -> Iterator[Evidence]:
     )
     # Runs that end before the first step agree, and show nothing by it.
     may_have_gradient = not plain.steps or not gradients.compare(fixed, plain).agrees
-    if (
-        fixed.clean
-        and may_have_gradient
-        and not is_term
-        and (case.fault.is_number or fixed.trained == plain.trained)
-    ):
+    trains_no_more = case.fault.is_number or fixed.trained == plain.trained
+    if fixed.clean and may_have_gradient and trains_no_more and not is_term:
         yield Evidence(STEERS, Effect.CUT, "the value also steers training through NumPy")
 
 

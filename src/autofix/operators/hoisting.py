@@ -161,12 +161,26 @@ def _uncached(case: Case, values: list[Node]) -> Iterator[Edit]:
         for guard in code.enclosing(statement, cst.If)[:1]:
             if guard.orelse is None and any(name in code.text(guard.test) for name in kept):
                 yield Edit(case.code).unwrap(guard)
+        yield _not_kept(case, statement)
         for decorator in scope.decorators if isinstance(scope, cst.FunctionDef) else ():
             name = names.callee(decorator.decorator) or names.last_name(decorator.decorator)
             if name == "cached_property":
                 yield Edit(case.code).replace(decorator.decorator, "property")
             elif name in ("cache", "lru_cache"):
                 yield Edit(case.code).delete_line(decorator)
+
+
+def _not_kept(case: Case, making: Statement) -> Edit:
+    """For a function that returns early with what an earlier call of it put by."""
+    code, edit = case.code, Edit(case.code, "compute it at each call, and do not keep it")
+    made, function = names.writes(code, making), code.scope(making)
+    for statement in code.statements(function) if isinstance(function, cst.FunctionDef) else ():
+        if isinstance(statement, cst.Assign) and names.dotted(statement.value) in made:
+            if not isinstance(statement.targets[0].target, cst.Name):
+                guards = code.enclosing(statement, cst.If)[:1]
+                alone = [g for g in guards if code.body(g) == [statement] and g.orelse is None]
+                edit.delete(*(alone or [statement]))
+    return edit
 
 
 def _dropped(caches: dict[str, Holder], path: str, found_as: str) -> list[str]:

@@ -32,7 +32,9 @@ class Fix:
     @property
     def effect(self) -> Effect:
         is_same = self.level is Level.NOTHING and not self.candidate.prediction.is_sure
-        return Effect.SAME if is_same else self.candidate.effect
+        # Evidence for a cut must not be met by one that cuts nothing.
+        is_idle = self.candidate.effect is Effect.CUT and self.misses_its_effect
+        return Effect.SAME if is_same or is_idle else self.candidate.effect
 
     @property
     def level(self) -> Level:
@@ -59,7 +61,8 @@ class Fix:
             case, is_carried = self.problem.case, self.problem.slice.state is not None
             lost = parameters(case.fault.nodes) - self.trace.trained
             is_dead_term = case.fault.kind == "spoilt" and self._cuts_a_term
-            return not is_carried and (is_dead_term or bool(lost and self.trace.steps))
+            if not is_carried and (is_dead_term or (lost and self.trace.steps)):
+                return True
         # A fresh start that differs from the first step's is not the author's first value.
         is_other_start = self.candidate.effect is Effect.RESTART and bool(self.changed_past)
         return is_other_start or self.candidate.prediction.overrides

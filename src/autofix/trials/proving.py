@@ -96,7 +96,7 @@ class Proof:
             reference,
             link.reference.title,
             link.most,
-            self._leaking,
+            partial(self._leaking, run),
             link.needs,
             link.may_starve,
             link.carriers,
@@ -165,12 +165,15 @@ class Proof:
             return replace(watch, seconds=SECONDS_TO_SCREEN)
         return replace(watch, seconds=_SECONDS_HELD if held else None)
 
-    def _leaking(self) -> Trace:
+    def _leaking(self, run: Run) -> Trace:
         repairs = self._link.reference
         if repairs.cut:  # it would cut the leak too
             repairs = replace(repairs, cut=False).joined(TOLERANT)
         watch = self._aside(repairs)
-        watch = replace(watch, since=max(watch.since, 24), seconds=None, brief=True)
+        # Growth shows only over several steps, each of which may take many derivatives.
+        fifth = [step.time for step in run.trace.steps[:5]][-1:]
+        passes = sum(made.time < time for time in fifth for made in run.trace.passes)
+        watch = replace(watch, since=max(watch.since, 24, passes), seconds=None, brief=True)
         return self._trials.run(self._link.before.project, watch).trace
 
     def _compiled(self, run: Run) -> Trace | None:

@@ -181,7 +181,9 @@ class Cuts:
         numbers = [numbering.of(node) for node in nodes]
         near = [numbering.of(e) for n in nodes for e in graph.inputs(n) if not graph.is_leaf(e)]
         record["nodes"] = (record["nodes"] + numbers + near)[-64:]
-        leaves: Iterable[torch.Tensor] = [private.base(each) for each in live if each.is_leaf]
+        leaves: Iterable[torch.Tensor] = [
+            private.base(each) for each in live if private.is_leaf(each)
+        ]
         if not self.spent.isdisjoint(numbers):
             record["spent"] = True
         elif self._budget > 0:

@@ -99,7 +99,7 @@ def _of_operands(
     first = operands[0]
     if first.requires_grad and (
         name in ("numpy", "__array__")
-        or (name in ("__deepcopy__", "requires_grad_") and not first.is_leaf)
+        or (name in ("__deepcopy__", "requires_grad_") and not private.is_leaf(first))
         or (name == "detach_" and first._base is not None)
     ):
         nodes = graph.walk([private.node_of(first)])
@@ -122,7 +122,7 @@ def _of_operands(
     if is_write(name, kwargs) and live:
         if origin := private.view_origin(first):
             return _view_write(watcher, name, first, origin, [])
-        if private.base(first).is_leaf and private.base(first).requires_grad:
+        if private.is_leaf(private.base(first)) and private.base(first).requires_grad:
             return _leaf_write(watcher, name, first, operands[1:])
     for each in operands:
         address = private.address(each)
@@ -308,7 +308,7 @@ def _leaf_write(
 ) -> Fault:
     leaf = private.base(target)
     sources = graph.leaves(graph.walk(map(private.node_of, others)))
-    sources += [each for each in others if each.is_leaf and each.requires_grad]
+    sources += [each for each in others if private.is_leaf(each) and each.requires_grad]
     return {
         "kind": "leaf-write",
         "setting": watcher.operations.setting(),

@@ -348,7 +348,11 @@ class Ledger:
 
     def _alive(self) -> list[tuple[Parameter, torch.Tensor]]:
         pairs = [(each, each.tensor()) for each in self.parameters.values()]
-        return [(each, tensor) for each, tensor in pairs if tensor is not None and tensor.is_leaf]
+        return [
+            (each, tensor)
+            for each, tensor in pairs
+            if tensor is not None and private.is_leaf(tensor)
+        ]
 
 
 def _clarity(path: str) -> tuple[bool, bool]:

@@ -123,7 +123,7 @@ class Examiner:
             call.origin = "data"
             call.maker = earlier.maker if earlier and earlier.origin == "data" else earlier
         elif earlier is None:
-            call.origin = "weight" if private.base(worst).is_leaf else "data"
+            call.origin = "weight" if private.is_leaf(private.base(worst)) else "data"
         else:
             call.source = earlier
 
@@ -208,7 +208,7 @@ def is_finite(tensor: torch.Tensor) -> bool:
 def may_have_raised(watcher: Watcher) -> bool:
     """Whether a check for NaN, torch's or the script's own, may be what ended the run."""
     tensors = (each.tensor() for each in watcher.ledger.parameters.values())
-    gradients = [each.grad for each in tensors if each is not None and each.is_leaf]
+    gradients = [each.grad for each in tensors if each is not None and private.is_leaf(each)]
     return "anomaly" in watcher.features or not all(map(is_finite, graph.tensors_in(gradients)))
 
 

@@ -140,7 +140,9 @@ class Operations(TorchFunctionMode):
             return self._bookkeeping(name, func, args, kwargs)
         if watcher.repairs.per_operation:
             func, args = watcher.repairs.operation(name, func, args, kwargs, operands)
-        if self.awaits_forward and any(each.requires_grad and each.is_leaf for each in operands):
+        if self.awaits_forward and any(
+            each.requires_grad and private.is_leaf(each) for each in operands
+        ):
             self.awaits_forward = not watcher.forward_began()
         if self.old_uses and torch.is_grad_enabled() and name not in ESCAPES:
             self._note_old_use(operands)
@@ -238,7 +240,9 @@ class Operations(TorchFunctionMode):
         cuts, constants, origins = self._watcher.cuts, NONE, NONE
         data = [each for each in operands if not each.requires_grad]
         # A derivative that the script has flagged is still a value without its graph.
-        for each in (e for e in operands if not e.requires_grad or (e.is_leaf and cuts.marked)):
+        for each in (
+            e for e in operands if not e.requires_grad or (private.is_leaf(e) and cuts.marked)
+        ):
             if found := cuts.of(each):
                 origins |= found
                 if name in _ADDS and each.numel() == 1 and not each.requires_grad:
@@ -283,7 +287,7 @@ class Operations(TorchFunctionMode):
             watcher.cuts.grad_mode_changed()
         elif name == "requires_grad_":
             wanted = args[1] if len(args) > 1 else kwargs.get("requires_grad", True)
-            if args[0].is_leaf:
+            if private.is_leaf(args[0]):
                 watcher.cuts.freeze(args[0], not wanted)
                 self.flagging.add(watcher.stacks.current())
             elif watcher.repairs.flag(args[0], wanted):

@@ -51,6 +51,11 @@ def node_of(tensor: torch.Tensor) -> Node:
         return None
 
 
+def is_leaf(tensor: torch.Tensor) -> bool:
+    """The tensor's own attribute raises for the same views as `grad_fn` does."""
+    return node_of(tensor) is None
+
+
 def version(tensor: torch.Tensor) -> int:
     try:
         return tensor._version

@@ -56,7 +56,10 @@ def constant_terms(
 ) -> list[list[int]]:
     """[cut, stack] for each value that was cut from the graph and then added to this loss."""
     found = {
-        (cut, watcher.stacks.current()) for r in roots if r.is_leaf for cut in watcher.cuts.of(r)
+        (cut, watcher.stacks.current())
+        for r in roots
+        if private.is_leaf(r)
+        for cut in watcher.cuts.of(r)
     }
     for node in terms if trains else graph.walk(terms):
         if graph.is_leaf(node):

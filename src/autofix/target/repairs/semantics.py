@@ -87,10 +87,10 @@ class Repairs:
             return _as_single_views(func), args
         if "leaf" in wanted and operands and is_write(name, kwargs):
             target = private.base(operands[0])
-            if target.is_leaf and target.requires_grad:
+            if private.is_leaf(target) and target.requires_grad:
                 return torch.no_grad()(func), args
         if "escape" in wanted and self._leaves_torch(name):
-            if args[0].requires_grad and (name != "__deepcopy__" or not args[0].is_leaf):
+            if args[0].requires_grad and (name != "__deepcopy__" or not private.is_leaf(args[0])):
                 value = args[0].detach()
                 if wanted["escape"] == "shifted" and name != "__deepcopy__":
                     value = _shifted(value)
