@@ -202,6 +202,12 @@ class State:
         )
 
     @property
+    def was_cut_before(self) -> bool:
+        """Whether it comes from the step just before, where earlier steps handed no graph on."""
+        own = [each for each in self.reuse.passes if each.stack == self.case.fault.stack]
+        return len(own) > 1 and own[-2].time < min(node.time for node in self.old)
+
+    @property
     def is_revisited(self) -> bool:
         """Whether it is kept on one object of many, each of which a step takes up in turn."""
         made = min(node.time for node in self.old)

@@ -108,6 +108,6 @@ def _about_sequences(state: State) -> Iterator[Evidence]:
         return
     if trace.shuffles or trace.picks or any(each.shuffled for each in trace.batches):
         yield Evidence(DRAWN, Effect.RESTART_SEQUENCE, "the sequences come in random order")
-    elif sum(each.stack == state.case.fault.stack for each in state.reuse.passes) > 1:
+    elif state.was_cut_before:
         why = "the script cuts the state between other steps, and not at this one"
         yield Evidence(AT_A_BOUNDARY, Effect.RESTART_SEQUENCE, why)

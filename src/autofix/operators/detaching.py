@@ -35,9 +35,8 @@ def as_constant(case: Case, part: Slice) -> Iterator[Edit]:
         reference = reference.joined(CUT_AT_STEP)
     edits = [*_at_stores(case, part), *islice(values(case, part.values), 5)]
     yield from (edit.predicting(Prediction(reference)) for edit in edits[:4])
-    # The first step may need the same value with its graph for another purpose. For a value that
-    # is carried on, an edit that spares some step is only a part of the cut.
-    yield from (edit.predicting(Prediction(overrides=part.state is not None)) for edit in edits)
+    # The first step may need the same value with its graph for another purpose.
+    yield from (edit.predicting(Prediction()) for edit in edits)
 
 
 def as_target(case: Case, part: Slice) -> Iterator[Edit]:

@@ -179,7 +179,7 @@ def _not_kept(case: Case, making: Statement) -> Edit:
             if not isinstance(statement.targets[0].target, cst.Name):
                 guards = code.enclosing(statement, cst.If)[:1]
                 alone = [g for g in guards if code.body(g) == [statement] and g.orelse is None]
-                edit.delete(*(alone or [statement]))
+                edit.delete(alone[0] if alone else statement)
     return edit
 
 

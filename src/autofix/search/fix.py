@@ -57,12 +57,13 @@ class Fix:
     def is_suspect(self) -> bool:
         """Whether it does what no author is likely to mean, so that it is only ever offered."""
         if self.candidate.effect is Effect.CUT:
-            # What an earlier step left is all that reaches a learned first state.
-            case, is_carried = self.problem.case, self.problem.slice.state is not None
+            if self.problem.slice.state is not None:
+                # With no reference to hold it to, it may cut the value in only some steps.
+                return self.candidate.prediction.reference is None
+            case = self.problem.case
             lost = parameters(case.fault.nodes) - self.trace.trained
             is_dead_term = case.fault.kind == "spoilt" and self._cuts_a_term
-            if not is_carried and (is_dead_term or (lost and self.trace.steps)):
-                return True
+            return is_dead_term or bool(lost and self.trace.steps)
         # A fresh start that differs from the first step's is not the author's first value.
         is_other_start = self.candidate.effect is Effect.RESTART and bool(self.changed_past)
         return is_other_start or self.candidate.prediction.overrides
