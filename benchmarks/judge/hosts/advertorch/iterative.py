@@ -1,0 +1,27 @@
+import torch
+from torch import nn
+import sys
+
+# The library imports this helper, which torch has since removed. These attacks never call it.
+sys.modules["torch.autograd.gradcheck"].zero_gradients = None
+from advertorch import attacks
+from advertorch.context import ctx_noparamgrad_and_eval
+
+torch.manual_seed(0)
+net = nn.Sequential(nn.Flatten(), nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 2))
+optimizer = torch.optim.SGD(net.parameters(), 0.2)
+adversaries = [
+    attacks.LinfPGDAttack(net, eps=0.1, nb_iter=2, eps_iter=0.05),
+    attacks.L2PGDAttack(net, eps=0.3, nb_iter=2, eps_iter=0.1),
+    attacks.MomentumIterativeAttack(net, eps=0.1, nb_iter=2, eps_iter=0.05),
+]
+for step in range(6):
+    x = torch.rand(8, 1, 2, 2)
+    y = (x[:, 0, 0, 0] > 0.5).long()
+    with ctx_noparamgrad_and_eval(net):
+        hard = adversaries[step % 3].perturb(x, y)
+    optimizer.zero_grad()
+    loss = nn.functional.cross_entropy(net(hard), y)
+    loss.backward()
+    optimizer.step()
+    print(f"step {step} loss {loss.item():.4f}")

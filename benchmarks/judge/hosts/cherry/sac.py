@@ -1,0 +1,54 @@
+import torch
+from torch import nn
+import copy
+
+import cherry
+
+torch.manual_seed(0)
+
+
+class Actor(cherry.nn.Policy):
+    def __init__(self):
+        super().__init__()
+        self.net = nn.Linear(4, 2)
+
+    def forward(self, state):
+        mean, spread = self.net(state).chunk(2, -1)
+        return torch.distributions.Normal(mean, spread.exp())
+
+
+class Critic(cherry.nn.ActionValue):
+    def __init__(self):
+        super().__init__()
+        self.net = nn.Sequential(nn.Linear(5, 8), nn.Tanh(), nn.Linear(8, 1))
+
+    def forward(self, state, action):
+        return self.net(torch.cat([state, action], -1))
+
+
+replay = cherry.ExperienceReplay()
+for _ in range(16):
+    state, action = torch.randn(1, 3), torch.randn(1, 1)
+    replay.append(
+        state, action, -(state[0, 0] - action).square().item(), 0.9 * state + action, False
+    )
+features = nn.Sequential(nn.Linear(3, 4), nn.Tanh())
+actor, critic = Actor(), cherry.nn.Twin(Critic(), Critic())
+log_alpha = torch.zeros(1, requires_grad=True)
+parts = dict(
+    policy=actor,
+    action_value=critic,
+    target_action_value=copy.deepcopy(critic),
+    features=features,
+    target_features=copy.deepcopy(features),
+    log_alpha=log_alpha,
+    target_entropy=-1.0,
+    policy_optimizer=torch.optim.Adam(actor.parameters(), 1e-2),
+    features_optimizer=torch.optim.Adam(features.parameters(), 1e-2),
+    action_value_optimizer=torch.optim.Adam(critic.parameters(), 1e-2),
+    alpha_optimizer=torch.optim.Adam([log_alpha], 1e-2),
+)
+sac = cherry.algorithms.SAC(batch_size=8)
+for step in range(6):
+    stats = sac.update(replay, update_target=True, **parts)
+    print(f"step {step} critic {stats['sac/qf_loss1']:.4f} actor {stats['sac/policy_loss']:.4f}")

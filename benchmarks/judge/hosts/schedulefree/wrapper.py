@@ -1,0 +1,24 @@
+import torch
+from torch import nn
+import schedulefree
+
+torch.manual_seed(0)
+net = nn.Sequential(nn.Linear(4, 6), nn.Tanh(), nn.Linear(6, 2))
+optimizer = schedulefree.ScheduleFreeWrapper(torch.optim.SGD(net.parameters(), 0.1))
+held_out = torch.randn(16, 4)
+for epoch in range(2):
+    optimizer.train()
+    for x in torch.randn(3, 16, 4):
+
+        def closure():
+            optimizer.zero_grad()
+            loss = nn.functional.cross_entropy(net(x), (x[:, 0] > 0).long())
+            loss.backward()
+            return loss
+
+        optimizer.step(closure)
+    optimizer.eval()
+    with torch.no_grad():
+        print(
+            f"epoch {epoch} loss {nn.functional.cross_entropy(net(held_out), (held_out[:, 0] > 0).long()).item():.4f}"
+        )

@@ -1,0 +1,14 @@
+import torch
+from torch import nn
+import torch_optimizer
+
+torch.manual_seed(0)
+net = nn.Sequential(nn.Linear(4, 6), nn.Tanh(), nn.Linear(6, 2))
+optimizer = torch_optimizer.Shampoo(net.parameters(), 1e-2, momentum=0.5)
+for step in range(6):
+    x = torch.randn(16, 4)
+    net.zero_grad()
+    loss = nn.functional.cross_entropy(net(x), (x[:, 0] > 0).long())
+    loss.backward()
+    optimizer.step()
+    print(f"step {step} loss {loss.item():.4f}")
