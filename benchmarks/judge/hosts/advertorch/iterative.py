@@ -1,11 +1,12 @@
+import sys
+
 import torch
 from torch import nn
-import sys
 
 # The library imports this helper, which torch has since removed. These attacks never call it.
 sys.modules["torch.autograd.gradcheck"].zero_gradients = None
-from advertorch import attacks
-from advertorch.context import ctx_noparamgrad_and_eval
+from advertorch import attacks  # noqa: E402
+from advertorch.context import ctx_noparamgrad_and_eval  # noqa: E402
 
 torch.manual_seed(0)
 net = nn.Sequential(nn.Flatten(), nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 2))

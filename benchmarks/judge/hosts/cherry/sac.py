@@ -1,8 +1,8 @@
-import torch
-from torch import nn
 import copy
 
 import cherry
+import torch
+from torch import nn
 
 torch.manual_seed(0)
 
@@ -35,19 +35,19 @@ for _ in range(16):
 features = nn.Sequential(nn.Linear(3, 4), nn.Tanh())
 actor, critic = Actor(), cherry.nn.Twin(Critic(), Critic())
 log_alpha = torch.zeros(1, requires_grad=True)
-parts = dict(
-    policy=actor,
-    action_value=critic,
-    target_action_value=copy.deepcopy(critic),
-    features=features,
-    target_features=copy.deepcopy(features),
-    log_alpha=log_alpha,
-    target_entropy=-1.0,
-    policy_optimizer=torch.optim.Adam(actor.parameters(), 1e-2),
-    features_optimizer=torch.optim.Adam(features.parameters(), 1e-2),
-    action_value_optimizer=torch.optim.Adam(critic.parameters(), 1e-2),
-    alpha_optimizer=torch.optim.Adam([log_alpha], 1e-2),
-)
+parts = {
+    "policy": actor,
+    "action_value": critic,
+    "target_action_value": copy.deepcopy(critic),
+    "features": features,
+    "target_features": copy.deepcopy(features),
+    "log_alpha": log_alpha,
+    "target_entropy": -1.0,
+    "policy_optimizer": torch.optim.Adam(actor.parameters(), 1e-2),
+    "features_optimizer": torch.optim.Adam(features.parameters(), 1e-2),
+    "action_value_optimizer": torch.optim.Adam(critic.parameters(), 1e-2),
+    "alpha_optimizer": torch.optim.Adam([log_alpha], 1e-2),
+}
 sac = cherry.algorithms.SAC(batch_size=8)
 for step in range(6):
     stats = sac.update(replay, update_target=True, **parts)

@@ -1,7 +1,7 @@
-import torch
-from torch import nn
 import cherry
+import torch
 from cherry.algorithms import trpo
+from torch import nn
 
 torch.manual_seed(0)
 policy = nn.Sequential(nn.Linear(3, 6), nn.Tanh(), nn.Linear(6, 2))
@@ -18,7 +18,7 @@ for step in range(6):
         torch.distributions.kl_divergence(old, new).mean(), policy.parameters(), 0.1
     )
     for parameter, direction in zip(
-        policy.parameters(), trpo.conjugate_gradient(fisher, gradient, 3)
+        policy.parameters(), trpo.conjugate_gradient(fisher, gradient, 3), strict=False
     ):
         parameter.grad = direction
     optimizer.step()

@@ -1,6 +1,6 @@
+import chop
 import torch
 from torch import nn
-import chop
 
 torch.manual_seed(0)
 net = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 2))
@@ -8,9 +8,9 @@ optimizer = torch.optim.SGD(net.parameters(), 0.2)
 ball = chop.constraints.LinfBall(0.1)
 criterion = nn.CrossEntropyLoss(reduction="none")
 attacks = [
-    (chop.optim.minimize_pgd_madry, dict(prox=ball.prox, lmo=ball.lmo, step=0.5)),
-    (chop.optim.minimize_pgd, dict(prox=ball.prox, step=0.5)),
-    (chop.optim.minimize_frank_wolfe, dict(lmo=ball.lmo)),
+    (chop.optim.minimize_pgd_madry, {"prox": ball.prox, "lmo": ball.lmo, "step": 0.5}),
+    (chop.optim.minimize_pgd, {"prox": ball.prox, "step": 0.5}),
+    (chop.optim.minimize_frank_wolfe, {"lmo": ball.lmo}),
 ]
 for step in range(6):
     x = torch.randn(8, 4)

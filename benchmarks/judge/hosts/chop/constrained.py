@@ -1,6 +1,6 @@
+import chop
 import torch
 from torch import nn
-import chop
 
 torch.manual_seed(0)
 x = torch.randn(24, 5)
@@ -14,7 +14,7 @@ for make in (
     weights = nn.Parameter(0.1 * torch.randn(5))
     optimizer = make(weights)
 
-    def closure():
+    def closure(optimizer=optimizer, weights=weights):
         optimizer.zero_grad()
         loss = (x @ weights - y).square().mean()
         loss.backward()

@@ -1,6 +1,6 @@
 import torch
-from torch import nn
 from compressive_transformer_pytorch import CompressiveTransformer
+from torch import nn
 
 torch.manual_seed(0)
 model = CompressiveTransformer(

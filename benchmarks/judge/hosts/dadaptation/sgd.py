@@ -1,6 +1,6 @@
+import dadaptation
 import torch
 from torch import nn
-import dadaptation
 
 torch.manual_seed(0)
 net = nn.Sequential(nn.Linear(4, 6), nn.Tanh(), nn.Linear(6, 2))

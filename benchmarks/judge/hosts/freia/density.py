@@ -1,7 +1,7 @@
-import torch
-from torch import nn
 import FrEIA.framework as Ff
 import FrEIA.modules as Fm
+import torch
+from torch import nn
 
 torch.manual_seed(0)
 

@@ -1,6 +1,6 @@
 import torch
-from torch import nn
 from gradient_descent_the_ultimate_optimizer import gdtuo
+from torch import nn
 
 torch.manual_seed(0)
 net = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 1))
@@ -13,6 +13,5 @@ for step in range(8):
     wrapper.zero_grad()
     loss.backward()
     wrapper.step()
-    print(
-        f"step {step} loss {loss.item():.5f} rate {wrapper.optimizer.parameters['alpha'].item() * 100:.5f}"
-    )
+    rate = wrapper.optimizer.parameters["alpha"].item()
+    print(f"step {step} loss {loss.item():.5f} rate {rate * 100:.5f}")

@@ -1,7 +1,7 @@
-import torch
-from torch import nn
 import geoopt
 import geoopt.samplers
+import torch
+from torch import nn
 
 torch.manual_seed(0)
 data = nn.functional.normalize(torch.randn(20, 3) + torch.tensor([2.0, 0.0, 1.0]), dim=1)

@@ -1,6 +1,5 @@
-import torch
-from torch import nn
 import geoopt
+import torch
 
 torch.manual_seed(0)
 data = torch.randn(32, 5) * torch.arange(1.0, 6.0)
@@ -11,7 +10,7 @@ optimizers = [
 ]
 for optimizer in optimizers:
 
-    def closure():
+    def closure(optimizer=optimizer):
         optimizer.zero_grad()
         loss = (data - data @ basis @ basis.T).square().mean()
         loss.backward()

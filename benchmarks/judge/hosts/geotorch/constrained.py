@@ -1,6 +1,6 @@
+import geotorch
 import torch
 from torch import nn
-import geotorch
 
 torch.manual_seed(0)
 layers = [nn.Linear(4, 4) for _ in range(4)]

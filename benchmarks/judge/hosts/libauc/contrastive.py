@@ -1,6 +1,6 @@
 import torch
-from torch import nn
 from libauc import losses
+from torch import nn
 
 torch.manual_seed(0)
 x = torch.randn(8, 4)

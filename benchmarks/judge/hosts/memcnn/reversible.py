@@ -1,6 +1,6 @@
+import memcnn
 import torch
 from torch import nn
-import memcnn
 
 torch.manual_seed(0)
 

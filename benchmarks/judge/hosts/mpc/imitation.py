@@ -1,6 +1,6 @@
 import torch
-from torch import nn
 from mpc import mpc
+from torch import nn
 
 torch.manual_seed(0)
 

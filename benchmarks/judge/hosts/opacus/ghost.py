@@ -1,6 +1,6 @@
 import torch
-from torch import nn
 from opacus import PrivacyEngine
+from torch import nn
 
 torch.manual_seed(0)
 x = torch.randn(48, 4)
@@ -20,7 +20,7 @@ net, optimizer, criterion, loader = PrivacyEngine(accountant="rdp").make_private
 )
 for inputs, labels in loader:
 
-    def closure():
+    def closure(inputs=inputs, labels=labels):
         optimizer.zero_grad()
         loss = criterion(net(inputs), labels)
         loss.backward()

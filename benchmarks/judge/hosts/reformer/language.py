@@ -1,6 +1,6 @@
 import torch
-from torch import nn
 from reformer_pytorch import ReformerLM
+from torch import nn
 
 torch.manual_seed(0)
 model = ReformerLM(

@@ -1,6 +1,6 @@
+import revlib
 import torch
 from torch import nn
-import revlib
 
 torch.manual_seed(0)
 blocks = [nn.Sequential(nn.Linear(4, 4), nn.Tanh()) for _ in range(4)]

@@ -1,6 +1,6 @@
+import schedulefree
 import torch
 from torch import nn
-import schedulefree
 
 torch.manual_seed(0)
 net = nn.Sequential(nn.Linear(4, 6), nn.Tanh(), nn.Linear(6, 2))
@@ -10,7 +10,7 @@ for epoch in range(2):
     optimizer.train()
     for x in torch.randn(3, 16, 4):
 
-        def closure():
+        def closure(x=x):
             optimizer.zero_grad()
             loss = nn.functional.cross_entropy(net(x), (x[:, 0] > 0).long())
             loss.backward()
@@ -19,6 +19,5 @@ for epoch in range(2):
         optimizer.step(closure)
     optimizer.eval()
     with torch.no_grad():
-        print(
-            f"epoch {epoch} loss {nn.functional.cross_entropy(net(held_out), (held_out[:, 0] > 0).long()).item():.4f}"
-        )
+        score = nn.functional.cross_entropy(net(held_out), (held_out[:, 0] > 0).long())
+        print(f"epoch {epoch} loss {score.item():.4f}")

@@ -1,19 +1,19 @@
-import torch
-from torch import nn
 import logging
 
 import gymnasium
+import torch
 from skrl.agents.torch.sac import SAC, SAC_DEFAULT_CONFIG
 from skrl.memories.torch import RandomMemory
 from skrl.models.torch import DeterministicMixin, GaussianMixin, Model
+from torch import nn
 
 logging.disable(logging.WARNING)
 torch.manual_seed(0)
-spaces = dict(
-    observation_space=gymnasium.spaces.Box(-9, 9, (3,)),
-    action_space=gymnasium.spaces.Box(-9, 9, (1,)),
-    device="cpu",
-)
+spaces = {
+    "observation_space": gymnasium.spaces.Box(-9, 9, (3,)),
+    "action_space": gymnasium.spaces.Box(-9, 9, (1,)),
+    "device": "cpu",
+}
 
 
 class Policy(GaussianMixin, Model):

@@ -1,6 +1,6 @@
 import torch
-from torch import nn
 from spikingjelly.activation_based import functional, layer, neuron
+from torch import nn
 
 torch.manual_seed(0)
 net = nn.Sequential(

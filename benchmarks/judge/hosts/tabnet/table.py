@@ -1,5 +1,4 @@
 import torch
-from torch import nn
 from pytorch_tabnet.tab_model import TabNetClassifier
 
 torch.manual_seed(0)

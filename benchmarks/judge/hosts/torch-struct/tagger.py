@@ -1,6 +1,6 @@
 import torch
-from torch import nn
 import torch_struct
+from torch import nn
 
 torch.manual_seed(0)
 torch.distributions.Distribution.set_default_validate_args(False)

@@ -1,5 +1,4 @@
 import torch
-from torch import nn
 import torchphysics as tp
 
 torch.manual_seed(0)

@@ -1,6 +1,6 @@
 import torch
-from torch import nn
 import torchzero as tz
+from torch import nn
 
 torch.manual_seed(0)
 x = torch.randn(16, 2)
@@ -13,7 +13,7 @@ for modules in (
     net = nn.Sequential(nn.Linear(2, 3), nn.Tanh(), nn.Linear(3, 1))
     optimizer = tz.Optimizer(net.parameters(), *modules)
 
-    def closure(backward=True):
+    def closure(backward=True, net=net, optimizer=optimizer):
         loss = nn.functional.mse_loss(net(x), y)
         if backward:
             optimizer.zero_grad()

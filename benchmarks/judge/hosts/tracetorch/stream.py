@@ -1,6 +1,6 @@
 import torch
-from torch import nn
 import tracetorch as tt
+from torch import nn
 
 torch.manual_seed(0)
 

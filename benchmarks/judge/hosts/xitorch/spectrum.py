@@ -1,6 +1,6 @@
 import torch
-from torch import nn
 import xitorch
+from torch import nn
 from xitorch.linalg import solve, symeig
 
 torch.manual_seed(0)

@@ -1,5 +1,4 @@
 import torch
-from torch import nn
 import zuko
 
 torch.manual_seed(0)
