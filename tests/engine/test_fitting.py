@@ -134,7 +134,7 @@ def test_a_graph_that_was_moved_out_of_the_way_gives_the_same_gradients(desk, re
     expected = desk.lay(TWO_LOSSES.format(retain="retain_graph=True", between="")).watch().trace
     desk.lay(TWO_LOSSES.format(retain="", between=""))
     result = gradients.compare(desk.watch(Watch(repairs=repairs, traced=False)).trace, expected)
-    assert (result.steps, result.agrees) == (2, True)
+    assert (result.steps, result.agrees) == ({0: 2}, True)
 
 
 def test_a_write_is_still_noticed_in_a_graph_that_was_moved(desk):

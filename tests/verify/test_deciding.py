@@ -28,7 +28,7 @@ CARRY, RESET = behaviour(Effect.SAME, Level.NOTHING), behaviour(Effect.RESTART, 
         ([said(Weight.DOUBT, None)], [(CARRY, POSSIBLE), (RESET, POSSIBLE)]),
         ([said(Weight.DECIDES, Effect.RESTART)], [(RESET, SOUND), (CARRY, OUT)]),
         ([said(Weight.DECIDES, Effect.RESTART, False)], [(RESET, SOUND), (CARRY, POSSIBLE)]),
-        ([said(Weight.DECIDES, Effect.CUT)], [(RESET, POSSIBLE), (CARRY, OUT)]),
+        ([said(Weight.DECIDES, Effect.CUT)], [(CARRY, POSSIBLE), (RESET, POSSIBLE)]),
         (
             [said(Weight.DOUBT, Effect.RESTART), said(Weight.DECIDES, Effect.SAME)],
             [(CARRY, SOUND), (RESET, POSSIBLE)],
