@@ -40,6 +40,7 @@ def test_the_fix(desk, case):
 #: Each of these is misjudged unless one particular check holds.
 TELLING = (
     "report-v",
+    "air-hockey-log-probs-outlive-update/right-recompute",
     "lbfgs-dose-curve-closure/wrong-retain-graph",
     "micro-batch-running-sum/wrong-drop-sum",
     "orthogonality-penalty-rewrapped/wrong-requires-grad",

@@ -147,8 +147,15 @@ class _Review:
         if len(open_ones) == 1 and self._is_only_way(open_ones[0][0]):
             if not open_ones[0][1].unproven:
                 return _rejected(open_ones[0][1])
-        if open_ones and all(v.failed & {verifier.SCHEDULE, verifier.FED} for _, v in open_ones):
-            return _rejected(open_ones[0][1])
+        # A way that is only offered, and takes other steps than the original, binds no one to them.
+        binding = [
+            verdict
+            for solution, verdict in open_ones
+            if self.search.standing(solution) is Standing.SOUND
+            or all(fix.effect is not Effect.DROP for fix in solution.fixes)
+        ]
+        if binding and all(v.failed & {verifier.SCHEDULE, verifier.FED} for v in binding):
+            return _rejected(binding[0])
         verdicts = (*(verdict for _, verdict in compared), exact)
         unlike = next((v.objection for v in verdicts if v.objection and not v.unproven), "")
         known = (
