@@ -9,6 +9,7 @@ import argparse
 import hashlib
 import multiprocessing
 import pickle
+import re
 import shutil
 import sys
 import tempfile
@@ -59,16 +60,23 @@ def runner_for(case, scratch):
 
 
 def evidence_in(case, mending):
-    """(kind, weight, whether it was right) for each piece whose behaviour is among the choices."""
+    """(kind, weight, whether it was right) for each piece whose behaviour is among the choices.
+
+    A fault that only a wrong choice leads to says nothing of its own evidence.
+    """
+    solutions = getattr(mending, "solutions", ()) if case.patches("right") else ()
+    right = [
+        s for s in solutions if score.judge_choices(case, [s.run.project.diff()])[0] == "asked"
+    ]
+    met = {fix.problem.identity for solution in right or solutions for fix in solution.fixes}
     found = {}
-    for solution in getattr(mending, "solutions", ()) if case.patches("right") else ():
-        diff = solution.run.project.diff()
-        for fix in solution.fixes:
+    for solution in solutions:
+        for fix in (fix for fix in solution.fixes if fix.problem.identity in met):
             for piece in fix.problem.symptom.evidence:
                 if piece.favours in mending.search.way_of(fix).effects:
-                    right = score.judge_choices(case, [diff])[0] == "asked"
-                    found[piece.kind] = found.get(piece.kind, False) or right
-    return [(kind.name, kind.weight.name.lower(), right) for kind, right in found.items()]
+                    kind = re.sub(r"`.*?`", "...", piece.text), piece.weight.name.lower()
+                    found[kind] = found.get(kind, False) or solution in right
+    return [(*kind, was_right) for kind, was_right in found.items()]
 
 
 def attempt(job):

@@ -1,6 +1,7 @@
 """One harness holds every rule to its page: the fix is the page's, parses, and then settles."""
 
 import ast
+import pkgutil
 import re
 from pathlib import Path
 
@@ -9,17 +10,17 @@ from engine.desk import rules
 
 import autofix.rules
 
-PAGES = sorted(Path(autofix.rules.__file__).parent.glob("*/page.md"))
+PAGES = sorted(Path(autofix.rules.__file__).parent.glob("*.md"))
 
 
 def test_every_rule_has_a_page():
-    folders = {each.parent for each in Path(autofix.rules.__file__).parent.glob("*/rule.py")}
-    assert folders == {each.parent for each in PAGES}
+    modules = {module.name for module in pkgutil.iter_modules(autofix.rules.__path__)}
+    assert modules - {"base", "early_step", "registry"} == {page.stem for page in PAGES}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.parent.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_the_example(desk, page):
-    text, name = page.read_text(), page.parent.name.replace("_", "-")
+    text, name = page.read_text(), page.stem.replace("_", "-")
     sections = ["What", "Why", "Before", "After", "Wrong remedies", "What is verified"]
     assert re.findall(r"(?m)^## (.*)", text) == sections
     before, after = re.findall(r"(?s)```python\n(.*?)```", text)

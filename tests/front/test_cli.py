@@ -94,7 +94,7 @@ def test_wrong_usage(call, words, message):
 
 
 def test_explain_prints_the_page_or_lists_the_rules(call, tmp_path, monkeypatch):
-    put(tmp_path, "leaf_write/page.md", "# Leaf write\n")
+    put(tmp_path, "leaf_write.md", "# Leaf write\n")
     monkeypatch.setattr(pages, "FOLDER", tmp_path)
     assert call("--explain", "leaf-write") == (0, "# Leaf write\n", "")
     assert call("--explain", "x")[2].endswith("the rules are: leaf-write\n")

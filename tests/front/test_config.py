@@ -13,7 +13,7 @@ from autofix.source.project import Project
 
 @pytest.fixture(autouse=True)
 def one_rule(tmp_path, monkeypatch):
-    put(tmp_path, "pages/carried_state/page.md", "# Carried state\n")
+    put(tmp_path, "pages/carried_state.md", "# Carried state\n")
     monkeypatch.setattr(pages, "FOLDER", tmp_path / "pages")
 
 

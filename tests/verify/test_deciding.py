@@ -3,7 +3,7 @@
 import pytest
 
 from autofix.intent.deciding import Contender, decide
-from autofix.model.decision import Effect, Evidence, EvidenceKind, Level, Standing, Weight
+from autofix.model.decision import Effect, Evidence, Level, Standing, Weight
 
 SOUND, POSSIBLE, OUT = Standing.SOUND, Standing.POSSIBLE, Standing.RULED_OUT
 
@@ -13,7 +13,7 @@ def behaviour(effect, level, **more):
 
 
 def said(weight, effect, rules_out=True):
-    return Evidence(EvidenceKind("a kind", weight, rules_out), effect, "seen")
+    return Evidence(weight, effect, "seen", rules_out)
 
 
 CARRY, RESET = behaviour(Effect.SAME, Level.NOTHING), behaviour(Effect.RESTART, Level.VALUES)

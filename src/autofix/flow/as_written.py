@@ -45,9 +45,8 @@ def needed_parameters(case: Case, part: Slice) -> frozenset[str]:
     fault = case.trace.fault
     if fault is None:
         return frozenset()
-    if fault.kind == "spoilt" and case.reuse.restart is not None and case.spoilt_by != "stale":
-        return parameters(case.reuse.fresh)
-    if part.total is not None:
+    is_next_step = fault.kind == "spoilt" and case.reuse.restart and case.spoilt_by != "stale"
+    if is_next_step or part.total is not None:
         return parameters(case.reuse.fresh)
     if fault.kind == "escape":
         return frozenset(fault.parameters if fault.name in ("numpy", "__array__") else ())

@@ -10,9 +10,9 @@ import libcst as cst
 from autofix.flow.provenance import Provenance
 from autofix.flow.reuse import Kind, Reuse
 from autofix.model.reference import TOLERANT, Reference
-from autofix.model.trace import Fault, Pass, Trace
+from autofix.model.trace import Fault, Pass, Trace, Update
 from autofix.source import names
-from autofix.source.code import Code
+from autofix.source.code import Code, Loop, Scope, Statement
 
 _N = TypeVar("_N", bound=cst.CSTNode)
 
@@ -59,3 +59,25 @@ class Case:
     def calls(self, wanted: Collection[str]) -> list[cst.Call]:
         """Every call, in those files, of a function or method with one of these names."""
         return [each for each in self.find(cst.Call, *wanted) if names.callee(each) in wanted]
+
+    def classes(self, *wanted: str) -> list[cst.ClassDef]:
+        every = self.find(cst.ClassDef, *(f"class {name}" for name in wanted))
+        return [found for found in every if found.name.value in wanted]
+
+    def failing_in(self, scope: Scope) -> Statement | None:
+        """The statement of a function that leads to the fault."""
+        return self.code.statement_at(self.fault.stack, scope)
+
+    @property
+    def training_loop(self) -> Loop | None:
+        """The innermost loop round the failing pass, in whichever function has one."""
+        running = self.code.running(self.fault.stack)
+        return next((loop for statement in running for loop in self.code.loops(statement)), None)
+
+    def end_of_step(self, scope: Scope) -> Statement | None:
+        """In a function, the statement that backpropagates, or a later one beside it that steps."""
+        if (backward := self.failing_in(scope)) is None:
+            return None
+        events: list[Pass | Update] = [*self.reuse.passes[-4:], *self.reuse.updates[-4:]]
+        later = self.code.running_among(self.code.below(backward), *(e.stack for e in events))
+        return max(later, key=self.code.start, default=backward)

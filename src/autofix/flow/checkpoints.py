@@ -13,17 +13,14 @@ Function = cst.FunctionDef | cst.Lambda
 def checkpoint_call(code: Code, stack: Stack) -> cst.Call | None:
     """The call itself, under whatever name it was imported; None if a library makes it."""
     node = code.at(stack[-1]) if stack else None
-    if node is None or isinstance(node, cst.Call):
-        return node
-    return next(iter(names.calls_at(code, node, "checkpoint", "checkpoint_sequential")), None)
+    named = names.calls_at(code, node, "checkpoint", "checkpoint_sequential") if node else []
+    return node if isinstance(node, cst.Call) else next(iter(named), None)
 
 
 def definition(code: Code, checkpoint: Checkpoint) -> Function | None:
-    for module in code.modules([checkpoint.unit] if checkpoint.unit else []):
-        for node in code.walk(module):
-            if isinstance(node, Function) and code.site(node).line == checkpoint.line:
-                return node
-    return None
+    modules = code.modules([checkpoint.unit] if checkpoint.unit else [])
+    functions = (n for module in modules for n in code.walk(module) if isinstance(n, Function))
+    return next((node for node in functions if code.site(node).line == checkpoint.line), None)
 
 
 def changed_inputs(code: Code, checkpoint: Checkpoint) -> list[str]:

@@ -32,7 +32,7 @@ def loaded(state: State) -> Batch | None:
 
 
 def order(state: State) -> Order:
-    fault, made = state.case.fault, state.old[0].time
+    fault, made = state.fault, state.old[0].time
     feeding = {node.stack for node in sources(state.old)}
     reads = [each for each in fault.reads if each.stack in feeding]
     earlier = sum(each.time < made for each in state.reuse.passes)

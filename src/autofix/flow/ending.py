@@ -6,8 +6,6 @@ from autofix.model.trace import Caught, Stack, Trace
 from autofix.source import names
 from autofix.source.code import Code, Loop
 
-_EXITS = {"exit", "quit", "_exit"}
-
 
 def cut_short_by(trace: Trace, code: Code) -> Caught | None:
     """Not an error for which a batch is skipped, or one in a block that follows the training."""
@@ -30,17 +28,14 @@ def _ended(code: Code, caught: Caught, trained: Stack) -> bool:
     attempt = code.enclosing(handlers[0], cst.Try)[0]
     loops = _shared_loops(code, caught.handler, trained)
     if not loops:
-        return any(code.contains(attempt, node) for node in code.along(trained))
+        return code.runs_in(attempt, trained)
     left_a_loop = bool(_shared_loops(code, caught.stack, trained) - loops)
     return left_a_loop or caught.persists or _leaves(code, handlers[0], loops)
 
 
 def _shared_loops(code: Code, first: Stack, second: Stack) -> set[Loop]:
-    ours, theirs = (
-        {loop for node in code.along(stack) for loop in code.loops(node)}
-        for stack in (first, second)
-    )
-    return ours & theirs
+    loops = (loop for node in code.along(first) for loop in code.loops(node))
+    return {loop for loop in loops if code.runs_in(loop.body, second)}
 
 
 def _leaves(code: Code, handler: cst.ExceptHandler, loops: set[Loop]) -> bool:
@@ -50,4 +45,4 @@ def _leaves(code: Code, handler: cst.ExceptHandler, loops: set[Loop]) -> bool:
         return True
     if code.find(handler, cst.Return) and not loops.isdisjoint(around):
         return True
-    return any(names.callee(call) in _EXITS for call in code.find(handler, cst.Call))
+    return bool(names.calls(code, handler, "exit", "quit", "_exit"))

@@ -1,7 +1,7 @@
 """What kind of operation is guilty, and where it and its operands stand in the source."""
 
-from dataclasses import dataclass
-from enum import Enum, auto
+from enum import Enum
+from typing import NamedTuple
 
 import libcst as cst
 
@@ -11,30 +11,19 @@ from autofix.source.code import Code, Node
 
 
 class Hazard(Enum):
-    #: A root, power or logarithm at zero or below.
-    POSITIVE = auto()
-    #: `acos` and its kin at -1 or 1, or beyond.
-    UNIT_RANGE = auto()
-    DIVISOR = auto()
-    #: `atan2` or `hypot` where both operands are zero.
-    ORIGIN = auto()
-    OVERFLOW = auto()
-    EMPTY_ROW = auto()
-    #: An infinity that the script writes on purpose, to mask with.
-    INFINITE_MASK = auto()
-    DATA = auto()
-    OTHER = auto()
+    """Where an operation goes wrong, with the operations that do so there."""
+
+    POSITIVE = "sqrt rsqrt pow log log2 log10 log1p"
+    UNIT_RANGE = "acos arccos asin arcsin atanh arctanh"
+    DIVISOR = "div divide true_divide reciprocal"
+    ORIGIN = "atan2 arctan2 hypot"
+    OVERFLOW = "exp expm1 sinh cosh"
+    EMPTY_ROW = "softmax log_softmax logsumexp multi_head_attention_forward"
+    INFINITE_MASK = "masked_fill where"
+    DATA = "(any)"
+    OTHER = "(none)"
 
 
-_HAZARDS = {
-    Hazard.POSITIVE: "sqrt rsqrt pow log log2 log10 log1p",
-    Hazard.UNIT_RANGE: "acos arccos asin arcsin atanh arctanh",
-    Hazard.DIVISOR: "div divide true_divide reciprocal",
-    Hazard.ORIGIN: "atan2 arctan2 hypot",
-    Hazard.OVERFLOW: "exp expm1 sinh cosh",
-    Hazard.EMPTY_ROW: "softmax log_softmax logsumexp multi_head_attention_forward",
-    Hazard.INFINITE_MASK: "masked_fill where",
-}
 _OPERATORS: dict[str, tuple[type, ...]] = {
     "add": (cst.Add, cst.AddAssign),
     "sub": (cst.Subtract, cst.SubtractAssign),
@@ -45,8 +34,7 @@ _OPERATORS: dict[str, tuple[type, ...]] = {
 }
 
 
-@dataclass(frozen=True)
-class Expression:
+class Expression(NamedTuple):
     node: Node
     #: In the order of `NonFinite.operands`, as far as the source spells them out.
     operands: list[cst.BaseExpression]
@@ -69,10 +57,9 @@ def hazard(found: NonFinite) -> Hazard:
     if found.origin == "data":
         return Hazard.DATA
     name = plain_name(found)
-    kind = next((each for each in _HAZARDS if name in _HAZARDS[each].split()), Hazard.OTHER)
     if name == "pow" and (is_reflected(found) or float(found.operands[0].value or 0) > 1):
         return Hazard.OTHER  # too large, not too small
-    return kind
+    return next((kind for kind in Hazard if name in kind.value.split()), Hazard.OTHER)
 
 
 def expressions(code: Code, found: NonFinite) -> list[Expression]:
@@ -83,8 +70,7 @@ def expressions(code: Code, found: NonFinite) -> list[Expression]:
     if own := _expression(node, found):
         return [own]
     if not isinstance(node, cst.BaseExpression):
-        inner = (_expression(each, found) for each in code.walk(node))
-        return [each for each in inner if each is not None]
+        return list(filter(None, (_expression(inner, found) for inner in code.walk(node))))
     if isinstance(node, cst.Call) and hazard(found) in (Hazard.DATA, Hazard.EMPTY_ROW):
         return [Expression(node, _positional(node))]  # a layer, which hands its arguments on
     return []

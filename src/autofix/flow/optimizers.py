@@ -5,17 +5,11 @@ import math
 import libcst as cst
 
 from autofix.flow.case import Case
-from autofix.flow.graph import parameters, sources
+from autofix.flow.graph import parameters, sources, uses
 from autofix.model.reference import TOLERANT
-from autofix.model.trace import Stack, Trace
+from autofix.model.trace import Node, Stack, Trace
 from autofix.source import names
-from autofix.source.code import Code, Statement
-
-
-def is_built(case: Case, statement: Statement) -> bool:
-    """Whether a statement made an optimizer."""
-    along = (node for stack in case.trace.built for node in case.code.along(stack))
-    return statement in map(case.code.statement, along)
+from autofix.source.code import Code
 
 
 def steps_after(trace: Trace, index: int) -> set[int]:
@@ -30,6 +24,11 @@ def steps_after(trace: Trace, index: int) -> set[int]:
 def fed_by(trace: Trace, index: int) -> set[int]:
     """The optimizers whose steps used a pass's gradients."""
     return {step.optimizer for step in trace.steps if index in step.sources}
+
+
+def computed_by(case: Case, home: set[int]) -> set[Node]:
+    """The values of the failing graph that depend on these optimizers' weights."""
+    return uses(n for n in case.fault.nodes if case.trace.optimizers([n.parameter]) & home)
 
 
 def backward_call(code: Code, stack: Stack) -> cst.Call | None:
@@ -48,15 +47,6 @@ def repeats_a_loss(case: Case) -> bool:
     is_torchs = call is not None and names.callee(call) == "backward" and names.receiver(call)
     given = [names.dotted(argument.keyword) for argument in call.args] if call and is_torchs else []
     return case.reuse.is_repeated and set(given) <= {"retain_graph"}
-
-
-def with_clearing(code: Code, statement: Statement) -> Statement:
-    """The statement, or the first of the `zero_grad()` calls directly above it."""
-    siblings = code.siblings(statement)
-    index = siblings.index(statement)
-    while index and names.callee(names.value_of(siblings[index - 1])) == "zero_grad":
-        index -= 1
-    return siblings[index]
 
 
 def idle_part(case: Case) -> set[int]:

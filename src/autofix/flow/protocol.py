@@ -5,23 +5,16 @@ from collections.abc import Iterable
 import libcst as cst
 
 from autofix.flow.case import Case
-from autofix.flow.turns import Event, Turns
+from autofix.flow.turns import Event, Turns, kind
 from autofix.model.protocol import Call
 from autofix.model.trace import Pass, Step
 from autofix.source import names, stepping
 from autofix.source.code import Statement
 
-#: The method of a GradScaler behind each kind of call.
-SCALER_METHODS = {
-    "scale": "scale",
-    "unscale": "unscale_",
-    "scaled-step": "step",
-    "update": "update",
-}
-_HOOKS = frozenset(
-    "register_hook register_backward_hook register_full_backward_hook retain_grad "
-    "register_post_accumulate_grad_hook".split()
-)
+#: The kinds of a GradScaler's calls.
+SCALER_CALLS = ("scale", "unscale", "scaled-step", "update")
+_HOOKS = {"register_hook", "register_backward_hook", "register_full_backward_hook", "retain_grad"}
+_HOOKS |= {"register_post_accumulate_grad_hook"}
 
 
 class Loop(Turns):
@@ -36,30 +29,26 @@ class Loop(Turns):
         """Whether it clears this optimizer's gradients, by `zero_grad` or by hand."""
         if not isinstance(event, Call) or number not in event.optimizers:
             return False
-        if event.kind in ("read", "write"):
-            return self.clearing(event) is not None
-        return event.kind == "clear"
+        is_by_hand = event.kind in ("read", "write") and self.clearing(event) is not None
+        return is_by_hand or event.kind == "clear"
 
-    def clearing(self, call: Call) -> Statement | None:
-        node = self.code.innermost(call.stack)
+    def clearing(self, event: Event) -> Statement | None:
+        node = self.code.innermost(event.stack)
         return stepping.clearing(self.code, node) if node else None
 
-    def wipe(self, each: Pass, number: int) -> Call | None:
+    def wipe(self, made: Pass, number: int) -> Event | None:
         """The call that cleared a pass's gradients before this optimizer could step on them."""
-        for event in self.after(each):
-            if isinstance(event, Call) and self.clears(event, number):
-                return event
-            if self.is_step(event, number):
-                break
-        return None
+        ends = (e for e in self.after(made) if self.clears(e, number) or self.is_step(e, number))
+        end = next(ends, None)
+        return None if end is None or self.is_step(end, number) else end
 
-    def usual_wipe(self, each: Pass, number: int) -> Call | None:
+    def usual_wipe(self, made: Pass, number: int) -> Event | None:
         """Clearing by hand is seen only after a line's first passes, which stand for the rest."""
-        if self.index[each] in self.trace.protocol.watched:
-            return self.wipe(each, number)
-        first = next(other for other in self.trace.passes if other.stack == each.stack)
-        by_hand = self.wipe(first, number)
-        return by_hand if by_hand and by_hand.kind != "clear" else self.wipe(each, number)
+        if self.index[made] not in self.trace.protocol.watched:
+            first = self.wipe(next(p for p in self.trace.passes if p.stack == made.stack), number)
+            if first and kind(first) != "clear":
+                return first
+        return self.wipe(made, number)
 
     def is_step(self, event: Event, number: int) -> bool:
         if isinstance(event, Call):
@@ -69,58 +58,47 @@ class Loop(Turns):
     def scaled_step(self, step: Step) -> Call | None:
         """The GradScaler's call that took this step."""
         calls = self.every("scaled-step", step.optimizer)
-        return next((each for each in calls if each.stack == step.stack), None)
+        return next((call for call in calls if call.stack == step.stack), None)
 
     def may_be_read(self, passes: Iterable[Pass], number: int) -> bool:
         """Whether the script may have a use of its own for these gradients."""
         protocol = self.trace.protocol
-        watched = [each for each in passes if self.index[each] in protocol.watched]
-        for each in watched:
-            if self.index[each] in protocol.reach_tensors and self._mentions_gradients(each):
+        watched = [made for made in passes if self.index[made] in protocol.watched]
+        for made in watched:
+            if self.index[made] in protocol.reach_tensors and self._mentions_gradients(made):
                 return True
-            for event in self.until_next_pass(each):
+            for event in self.until_next_pass(made):
                 if self.clears(event, number):
                     break
                 if isinstance(event, Call) and event.kind == "read" and number in event.optimizers:
                     return True
         return not watched
 
-    def has_hooks(self, each: Pass) -> bool:
+    def has_hooks(self, made: Pass) -> bool:
         """Whether a file that leads to this pass asks to be handed gradients."""
-        units = {frame.unit for frame in each.stack}
+        units = {frame.unit for frame in made.stack}
         return any(self.code.source(call).unit in units for call in self.case.calls(_HOOKS))
 
-    def _mentions_gradients(self, each: Pass) -> bool:
-        code, units = self.code, {frame.unit for frame in each.stack}
-        return any(
-            node.attr.value == "grad"
-            and names.last_name(node.value) not in ("autograd", "func")
-            and not stepping.clearing(code, node)
-            for module in code.modules(units, [".grad"])
-            for node in code.find(module, cst.Attribute)
-        )
+    def _mentions_gradients(self, made: Pass) -> bool:
+        modules = self.code.modules({frame.unit for frame in made.stack}, [".grad"])
+        every = (node for module in modules for node in self.code.find(module, cst.Attribute))
+        reads = (n for n in every if n.attr.value == "grad" and not stepping.clearing(self.code, n))
+        return any(names.last_name(read.value) not in ("autograd", "func") for read in reads)
 
-    def every(self, kind: str, number: int | None = None) -> list[Call]:
-        found = (each for each in self.trace.protocol.calls if each.kind == kind)
-        return [each for each in found if number is None or number in each.optimizers]
+    def every(self, wanted: str, number: int | None = None) -> list[Call]:
+        found = (call for call in self.trace.protocol.calls if call.kind == wanted)
+        return [call for call in found if number is None or number in call.optimizers]
 
-
-def spellings(loop: Loop, number: int) -> list[str]:
-    """What the source calls an optimizer: where it steps, is cleared and is made."""
-    code, found = loop.code, []
-    for step in loop.steps.get(number, [])[:1]:
-        has_closure = any(loop.in_closure(loop.trace.passes[index]) for index in step.sources)
-        if optimizer := stepping.stepped(code, step.stack, has_closure):
-            found.append(code.text(optimizer))
-    for call in loop.every("clear", number)[:16]:
-        owner = names.receiver(stepping.call_at(code, call.stack, "zero_grad"))
-        if owner and call.by_optimizer:
-            found.append(code.text(owner))
-    made = loop.trace.protocol.optimizers.get(number)
-    for node in code.along(made.stack if made else ()):
-        statement = code.statement(node)
-        if node in (statement, names.value_of(statement)):
-            found += map(code.text, names.targets(statement)[:1])
-            if names.targets(statement):
-                break
-    return list(dict.fromkeys(found))
+    def spellings(self, number: int) -> list[str]:
+        """What the source calls an optimizer: where it steps, is cleared and is made."""
+        code, found = self.code, []
+        for step in self.steps.get(number, [])[:1]:
+            has_closure = any(self.in_closure(self.trace.passes[index]) for index in step.sources)
+            found.append(stepping.stepped(code, step.stack, has_closure))
+        clears = [call for call in self.every("clear", number)[:16] if call.by_optimizer]
+        found += (names.receiver(stepping.call_at(code, c.stack, "zero_grad")) for c in clears)
+        made = self.trace.protocol.optimizers.get(number)
+        nodes = {node: code.statement(node) for node in code.along(made.stack if made else ())}
+        assigning = (s for node, s in nodes.items() if node in (s, names.value_of(s)))
+        found += [target for statement in assigning for target in names.targets(statement)][:1]
+        return list(dict.fromkeys(code.text(node) for node in found if node))

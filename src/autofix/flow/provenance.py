@@ -60,7 +60,6 @@ class Provenance:
             if isinstance(expression, cst.BaseExpression) and len(forms) == 1 and all(forms):
                 nodes = frozenset(filter(None, (self._nodes.get(m.node) for m in sighting.marks)))
                 others = "none" in sighting.forms, "number" in sighting.forms
-                spots.append(
-                    Spot(expression, forms.pop(), *others, nodes, len(sighting.marks), min(times))
-                )
+                count = len(sighting.marks)
+                spots.append(Spot(expression, forms.pop(), *others, nodes, count, min(times)))
         return sorted(spots, key=lambda each: each.time)

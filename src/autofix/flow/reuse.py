@@ -4,26 +4,20 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Literal
 
-from autofix.flow.graph import parameters, reach, sources, uses
+from autofix.flow.graph import parameters, sources, uses
 from autofix.model.trace import BY_HAND, Fault, Holder, Node, Pass, Stack, Trace, Update
 
 Kind = Literal["", "overwritten", "accumulated", "carried", "hoisted", "shared", "stale"]
 
 
-def fork(first: Stack, second: Stack) -> int:
-    """The depth of the frame in which two stacks part."""
-    pairs = zip(first, second, strict=False)
-    return next((i for i, (a, b) in enumerate(pairs) if a != b), min(len(first), len(second)) - 1)
-
-
 def precedes(first: Stack, second: Stack) -> bool:
     """Whether control must have looped back to get from `second` to `first`."""
-    depth = fork(first, second)
-    if depth < 0:
+    pairs = list(zip(first, second, strict=False))
+    if not pairs:
         return False
-    a, b = first[depth], second[depth]
+    a, b = next((pair for pair in pairs if pair[0] != pair[1]), pairs[-1])
     # An expression runs after those inside it. A `for` spans its body, but runs before it.
-    ends = [(each.end_line or each.line, each.end_column or 0) for each in (a, b)]
+    ends = [(frame.end_line or frame.line, frame.end_column or 0) for frame in (a, b)]
     return a[:2] != b[:2] or a.line < b.line or ends[0] < ends[1]
 
 
@@ -95,37 +89,37 @@ class Reuse:
         return uses(self.spoilt)
 
     @cached_property
+    def blocked(self) -> set[Node]:
+        """The values from which backward would meet a freed or overwritten tensor."""
+        return uses(node for node in self.fault.nodes if node.state)
+
+    @cached_property
     def frontier(self) -> list[Node]:
         """The old values through which the spoilt graph enters the new one, oldest first."""
         old = (e for e in self.fault.nodes if e in self.tainted and e.time < self.boundary)
         return sorted((e for e in old if not e.users or self.consumers(e)), key=lambda e: e.time)
 
-    def consumers(self, node: Node) -> list[Node]:
-        return [each for each in node.users if each.time >= self.boundary]
+    def consumers(self, *nodes: Node) -> list[Node]:
+        """The new values that read these, first to last."""
+        users = (user for node in nodes for user in node.users if user.time >= self.boundary)
+        return sorted(users, key=lambda user: user.time)
 
     @cached_property
     def fresh(self) -> set[Node]:
         """What the loss reaches without going through the frontier."""
-        roots = [node for node in self.fault.nodes if not node.users]
-        frontier = set(self.frontier)
-        return reach(roots, lambda node: () if node in frontier else node.inputs) - frontier
+        return sources(self.fault.roots, cut=set(self.frontier))
 
     @cached_property
     def spoilt_targets(self) -> list[Node]:
         """The targets of loss functions, if backward meets a spoilt node only through them."""
-        broken = uses(node for node in self.fault.nodes if node.state)
-        targets = [node for node in self.fault.nodes if node.target_of and node in broken]
-        roots = (node for node in self.fault.nodes if not node.users)
-        return [] if any(node.state for node in sources(roots, cut=targets)) else targets
+        targets = [node for node in self.fault.nodes if node.target_of and node in self.blocked]
+        return [] if any(node.state for node in sources(self.fault.roots, targets)) else targets
 
     @cached_property
     def spoilt_terms(self) -> list[Node]:
         """The terms of the loss that lead to a spoilt node, if another term is sound."""
-        broken = uses(node for node in self.fault.nodes if node.state)
-        terms = (node for node in self.fault.nodes if node.term)
-        last = [term for term in terms if not any(below.term for below in term.inputs)]
-        spoilt = [term for term in last if term in broken]
-        return spoilt if len(spoilt) < len(last) else []
+        terms = [n for n in self.fault.nodes if n.term and not any(b.term for b in n.inputs)]
+        return [] if self.blocked.issuperset(terms) else [t for t in terms if t in self.blocked]
 
     @cached_property
     def previous(self) -> Pass | None:
@@ -151,10 +145,8 @@ class Reuse:
     @cached_property
     def is_repeated(self) -> bool:
         """Whether the failing pass starts from a loss that another line has backpropagated."""
-        attempt = self.fault.attempt
-        if attempt is None or attempt.call != "backward" or self.previous or not self.fault.nodes:
-            return False
-        return self.repeated_loss.was_loss
+        is_new = self.fault.call == "backward" and not self.previous and bool(self.fault.nodes)
+        return is_new and self.repeated_loss.was_loss
 
     @property
     def repeated_loss(self) -> Node:
@@ -177,12 +169,8 @@ class Reuse:
     @cached_property
     def _is_adversarial(self) -> bool:
         """Whether a spent loss trains this loss's network through another optimizer's."""
-        if self.restart is not None:
-            return False
-        terms = set(self.spent_terms)
-        roots = (node for node in self.fault.nodes if not node.users)
-        own = parameters(reach(roots, lambda node: () if node in terms else node.inputs))
-        spent = parameters(sources(terms))
+        own = parameters(sources(self.fault.roots, cut=self.spent_terms))
+        spent = parameters(sources(self.spent_terms))
         ours, theirs = (self.trace.optimizers(each) for each in (own, spent))
         return bool(theirs - ours and spent & own) if own else len(theirs) > 1
 
@@ -208,10 +196,9 @@ class Reuse:
             return ""
         # An inner loop of derivatives is one step of training, however often it goes round.
         if isinstance(self.event, Pass) and self.event.call == "grad" and not self.stepped_since:
-            ends_the_step = getattr(self.fault.attempt, "call", "") == "backward"
-            if self.event.is_inner or ends_the_step or self.spent_terms:
+            if self.event.is_inner or self.fault.call == "backward" or self.spent_terms:
                 return "shared"
-        if self.spent_terms and not self._is_adversarial:
+        if self.spent_terms and (self.restart or not self._is_adversarial):
             return "accumulated"
         if self.restart == self.now and not any(node.passes for node in self.fault.nodes):
             return "stale"  # a loop over losses that were all computed before it

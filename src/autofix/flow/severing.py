@@ -1,10 +1,7 @@
 """Follow cuts back from a loss to the graph."""
 
-import re
-
 import libcst as cst
 
-from autofix.flow import variables
 from autofix.flow.case import Case
 from autofix.model.trace import Cut, Stack
 from autofix.source import names
@@ -12,6 +9,7 @@ from autofix.source.code import Code, Node, Statement
 
 #: Cuts of one value, from the loss back to the graph, and whether it is a loss function's target.
 Chain = tuple[tuple[Cut, ...], bool]
+SWITCHES = ("no_grad", "inference_mode", "set_grad_enabled")
 
 
 def chains(case: Case, origins: list[int], sink: Stack) -> list[Chain]:
@@ -44,9 +42,6 @@ def flows(code: Code, source: Stack, sink: Stack) -> bool:
     return False
 
 
-SWITCHES = ("no_grad", "inference_mode", "set_grad_enabled")
-
-
 def switch(case: Case, cut: Cut) -> Node | None:
     """What turned recording off where a value was computed."""
     code = case.code
@@ -60,27 +55,28 @@ def switch(case: Case, cut: Cut) -> Node | None:
         for decorator in scope.decorators if isinstance(scope, cst.FunctionDef) else ():
             if any(names.mentions(code, decorator, each) for each in SWITCHES):
                 return decorator
-    everywhere = re.compile(r"set_grad_enabled\((mode=)?False\)$|no_grad\(\).__enter__")
-    statements = case.find(cst.Expr, "set_grad_enabled", "__enter__")
-    return next((each for each in statements if everywhere.search(code.text(each))), None)
+    bare = case.find(cst.Expr, "set_grad_enabled", "__enter__")
+    switching = (s for s in bare if names.calls(code, s, *SWITCHES))
+    return next((s for s in switching if not names.mentions(code, s, "True")), None)
+
+
+def inference_mode(case: Case) -> cst.Name | None:
+    """The word, where it switched recording off for the fault's tensor."""
+    found = switch(case, Cut("no-grad", "", case.fault.made, 0))
+    words = case.code.find(found, cst.Name) if found else []
+    return next((word for word in words if word.value == "inference_mode"), None)
 
 
 def weights_itself(case: Case, cut: Cut) -> bool:
     """Whether the value is multiplied by a factor that divides by it. With a graph, they cancel."""
-    code, node = case.code, case.code.innermost(cut.stack)
-    if node is None:
-        return False
-    value = names.writes(code, code.statement(node))
-    every = code.find(code.scope(node), cst.BinaryOperation)
-    factors = {
-        path
-        for each in every
-        if isinstance(each.operator, cst.Divide) and value & names.reads(code, each.right)
-        for path in names.writes(code, code.statement(each)) - value
-    }
-    products = (each for each in every if isinstance(each.operator, cst.Multiply))
-    operands = ({names.dotted(each.left), names.dotted(each.right)} for each in products)
-    return any(sides & value and sides & factors for sides in operands)
+    code, statement = case.code, case.code.statement_at(cut.stack)
+    every = code.find(code.scope(statement), cst.BinaryOperation) if statement else []
+    made = names.writes(code, statement) if statement else set()
+    divisions = (op for op in every if isinstance(op.operator, cst.Divide))
+    dividing = (code.statement(op) for op in divisions if made & names.reads(code, op.right))
+    factors = {path for division in dividing for path in names.writes(code, division)} - made
+    products = (names.reads(code, op) for op in every if isinstance(op.operator, cst.Multiply))
+    return any(read & made and read & factors for read in products)
 
 
 def blame(case: Case, cut: Cut) -> Node | Stack:
@@ -97,8 +93,8 @@ def replaces_itself(case: Case, statement: Statement) -> bool:
 
 def _has_been_trained(case: Case, statement: Statement) -> bool:
     """Whether it runs after a backward pass, and outside the forward pass of the next."""
-    code, loop = case.code, variables.training_loop(case)
-    backward = code.statement_at(case.fault.stack, code.scope(statement))
+    code, loop = case.code, case.training_loop
+    backward = case.failing_in(code.scope(statement))
     if backward is None or loop is None or not code.contains(loop, statement):
         return "grad" in {node.attr.value for node in code.find(statement, cst.Attribute)}
     return code.start(statement) > code.start(backward)
@@ -106,8 +102,6 @@ def _has_been_trained(case: Case, statement: Statement) -> bool:
 
 def earlier_updates(case: Case) -> list[Stack]:
     """Where a trained tensor was replaced, unrecorded, by one that the loss now finds cut off."""
-    if not case.fault.passes:
-        return []
     origins = (cuts[-1] for cuts, _ in chains(case, case.fault.origins, case.fault.stack))
-    found = {e.stack: case.code.innermost(e.stack) for e in origins if e.kind == "no-grad"}
-    return [s for s, n in found.items() if n and replaces_itself(case, case.code.statement(n))]
+    found = {c.stack: case.code.statement_at(c.stack) for c in origins if c.kind == "no-grad"}
+    return [at for at, s in found.items() if s and case.fault.passes and replaces_itself(case, s)]

@@ -16,149 +16,110 @@ from autofix.source.code import Statement
 class Total:
     def __init__(self, case: Case, terms: list[Node]) -> None:
         self.case, self.code, self.reuse, self.terms = case, case.code, case.reuse, terms
-        renewed = [node for node in self.reuse.frontier if self.reuse.is_renewed(node)]
-        holders = self.reuse.holders(terms)
+        code, holders = case.code, self.reuse.holders(terms)
+        summing = code.running(*(user.stack for node in terms for user in node.users))
         self.is_list = any(map(self._is_growing, holders))
         if self.is_list:
-            holders = [h for h in self.reuse.holders([*terms, *renewed]) if self._is_growing(h)]
-        code, users = case.code, (user for node in terms for user in node.users)
-        summing = list(dict.fromkeys(code.statement(n) for e in users for n in code.along(e.stack)))
-        if not self.is_list:
-            read = {names.last_name(path) for each in summing for path in names.reads(code, each)}
-            holders = [each for each in holders if names.last_name(each.path) in read] or holders
+            renewed = filter(self.reuse.is_renewed, self.reuse.frontier)
+            holders = list(filter(self._is_growing, self.reuse.holders([*terms, *renewed])))
+        else:
+            read = {names.last_name(path) for s in summing for path in names.reads(code, s)}
+            holders = [h for h in holders if names.last_name(h.path) in read] or holders
         self.groups = list(variables.by_frame(code, holders))
-        self.carriers = [each for _, group in self.groups for each in group]
-        self.names = frozenset(names.last_name(each.path) for each in self.carriers)
+        self.carriers = [holder for _, group in self.groups for holder in group]
+        self.names = frozenset(names.last_name(holder.path) for holder in self.carriers)
         #: The statements that add to it.
         self.adds: list[Statement] = list(filter(self._mentions, summing)) or summing[:1]
         if self.is_list:
-            making = {code.statement(n) for node in terms for n in code.along(node.stack)}
-            growing = (statement for each in self.carriers for statement in self.grown_by(each))
-            self.adds = sorted(growing, key=lambda each: each not in making)
+            making = code.running(*(node.stack for node in terms))
+            growing = (statement for holder in self.carriers for statement in self._grown(holder))
+            self.adds = sorted(growing, key=lambda statement: statement not in making)
 
     def _mentions(self, node: cst.CSTNode) -> bool:
         return any(names.mentions(self.code, node, name) for name in self.names)
 
     def _is_growing(self, holder: Holder) -> bool:
+        reuse = self.reuse
+        later = {h.path for h in reuse.holders(reuse.frontier) if h.time >= reuse.boundary}
         if holder.container not in ("list", "deque", "dict", "defaultdict"):
             return False
-        sizes = {each.size for each in self.case.fault.holders if each.path == holder.path}
-        reuse = self.reuse
-        later = (each for each in reuse.holders(reuse.frontier) if each.time >= reuse.boundary)
-        return holder.path in {e.path for e in later} and (
-            len(sizes) > 1 or bool(self.grown_by(holder))
-        )
+        sizes = {other.size for other in reuse.fault.holders if other.path == holder.path}
+        return holder.path in later and (len(sizes) > 1 or bool(self._grown(holder)))
 
-    def grown_by(self, holder: Holder) -> list[cst.BaseSmallStatement]:
+    def _grown(self, holder: Holder) -> list[cst.BaseSmallStatement]:
         found = variables.stores(self.case, holder.path, holder.frame)
-        calls = [each for each in found if names.callee(names.value_of(each)) in names.GROWS]
-        return [each for each in found if each in calls or isinstance(each, cst.AugAssign)]
+        return [s for s in found if names.called(s) in names.GROWS or isinstance(s, cst.AugAssign)]
 
     @cached_property
-    def counters(self) -> list[str]:
-        """The counts that grow with the sum, and that the loss divides it by."""
-        code = self.code
-        beside = (each for add in self.adds for each in code.siblings(add) if each not in self.adds)
-        grown = {p for each in beside for p in names.writes(code, each) & names.reads(code, each)}
-        running = map(code.statement, code.along(self.case.fault.stack))
-        feeding = (each for last in running for each in (last, *names.feeding(code, last)))
-        operations = (e for statement in feeding for e in code.find(statement, cst.BinaryOperation))
-        divisions = (each for each in operations if isinstance(each.operator, cst.Divide))
-        means = (each for each in divisions if self._mentions(each.left))
-        divisors = {path for each in means for path in names.reads(code, each.right)}
-        return sorted(filter(self._is_kept, divisors & grown))
+    def counts(self) -> set[str]:
+        """The variables that grow beside the sum, and that training never starts afresh."""
+        code, loop = self.code, self.case.training_loop
+        beside = (s for add in self.adds for s in code.siblings(add) if s not in self.adds)
+        grown = {path for s in beside for path in names.writes(code, s) & names.reads(code, s)}
+        frame = self.carriers[0].frame if self.carriers else self.case.fault.stack[-1]
+        starts = {path: variables.starts(self.case, path, frame) for path in grown}
+        restarted = {p for p in grown for s in starts[p] if loop and code.contains(loop, s)}
+        return {path for path in grown - restarted if starts[path]}
 
     @property
-    def is_counted(self) -> bool:
-        """Whether a statement beside the addition adds 1 to something."""
-        code = self.code
-        beside = (s for add in self.adds for s in code.siblings(add) if s not in self.adds)
-        growing = (s for s in beside if names.writes(code, s) & names.reads(code, s))
-        small = (s for s in growing if isinstance(s, cst.BaseSmallStatement))
-        return any(number.value == "1" for s in small for number in code.find(s, cst.Integer))
+    def divisors(self) -> list[str]:
+        """The counts that the loss divides the sum by."""
+        code, running = self.code, self.code.running(self.case.fault.stack)
+        feeding = (s for last in running for s in (last, *names.feeding(code, last)))
+        operations = (op for s in feeding for op in code.find(s, cst.BinaryOperation))
+        means = [o for o in operations if isinstance(o.operator, cst.Divide) and self._mentions(o)]
+        return sorted(self.counts & {p for mean in means for p in names.reads(code, mean.right)})
 
     @cached_property
     def has_base(self) -> bool:
-        """Whether the sum starts from a term of another kind than its parts, such as a penalty."""
-        case, code = self.case, self.code
-        made = {code.statement(n) for node in sources(self.terms) for n in code.along(node.stack)}
-        starts = [s for each in self.carriers[:1] for s in variables.first_values(case, each)]
-        feeding = {s for add in self.adds for s in (add, *names.feeding(code, add))} - set(starts)
-        parts = {code.text(call.func) for each in feeding for call in code.find(each, cst.Call)}
-        bases = [code.find(each, cst.Call) for each in starts if each in made]
-        blank = any(variables.starts(case, each.path, each.frame) for each in self.carriers[:1])
-        return not blank and any(calls and code.text(calls[0].func) not in parts for calls in bases)
-
-    def _is_kept(self, path: str) -> bool:
-        """Whether nothing in the training loop starts a variable afresh."""
-        loop, frame = variables.training_loop(self.case), self.carriers[0].frame
-        starts = variables.starts(self.case, path, frame)
-        return bool(starts) and not any(loop and self.code.contains(loop, s) for s in starts)
+        """Whether the sum starts from a value with a graph that no addition has made."""
+        code, first = self.code, self.carriers[:1]
+        made = code.running(*(node.stack for node in sources(self.terms)))
+        is_blank = any(variables.starts(self.case, h.path, h.frame) for h in first)
+        starts = (s for holder in first for s in variables.first_values(self.case, holder))
+        return not is_blank and any(start in made for start in starts)
 
     def is_running_total(self) -> bool:
         """Whether the sum gains one part per pass, and is meant to be read as a total."""
-        code, reuse = self.code, self.reuse
-        users = {user.stack for node in self.terms for user in reuse.consumers(node)}
-        added = [e for e in reuse.fault.operations if e.stack in users and e.time >= reuse.boundary]
-        loop, backward = variables.training_loop(self.case), code.innermost(self.case.fault.stack)
-        if len(added) != 1 or loop is None or backward is None or not self.carriers:
+        code, reuse, loop = self.code, self.reuse, self.case.training_loop
+        users = {user.stack for user in reuse.consumers(*self.terms)}
+        added = [o for o in reuse.fault.operations if o.stack in users and o.time >= reuse.boundary]
+        if len(added) != 1 or loop is None or not self.carriers or self.has_base:
             return False
         name, body = names.last_name(self.carriers[0].path), code.statements(loop)
-        if sum(name in map(names.last_name, names.changed(each)) for each in body) != 1:
+        if sum(name in map(names.last_name, names.changed(s)) for s in body) != 1:
             return False
-        later = (each for each in body if code.start(each) > code.start(backward))
-        readers = [each for each in later if names.mentions(code, each, name)]
-        averages = any(code.find(each, cst.Divide) for each in readers)
+        backward = code.start(code.running(reuse.fault.stack)[0])
+        readers = [s for s in body if code.start(s) > backward and names.mentions(code, s, name)]
+        averages = any(code.find(reader, cst.Divide) for reader in readers)
         return averages or not readers or not reuse.stepped_since
 
     def last_use(self, backward: Statement, paths: list[str]) -> Statement:
         code = self.code
-        end = variables.end_of_step(self.case, code.scope(backward)) or backward
-        later = [each for each in code.siblings(backward) if not isinstance(each, cst.Return)]
+        end = self.case.end_of_step(code.scope(backward)) or backward
+        later = [s for s in code.siblings(backward) if not isinstance(s, cst.Return)]
         return max(end, variables.first_use(code, reversed(later), paths) or end, key=code.start)
 
-    def first_addition(self, backward: Statement) -> Statement | None:
-        """Where a step first runs what fills the list, which validation may run too."""
-        code, adders = self.code, set(map(self.code.scope, self.adds))
-        if code.scope(backward) in adders or self.reuse.restart is None:
-            return None
-        for operation in self.case.fault.operations:
-            along = code.along(operation.stack) if operation.time >= self.reuse.boundary else []
-            if any(code.scope(node) in adders for node in along):
-                lifted = (code.lift(node, code.siblings(backward)) for node in along)
-                return next(filter(None, lifted), None)
-        return None
+    def first_addition(self, backward: Statement) -> list[Statement]:
+        """Where a step first runs the function that fills the list, which validation may too."""
+        code, reuse, adders = self.code, self.reuse, set(map(self.code.scope, self.adds))
+        if code.scope(backward) in adders or reuse.restart is None:
+            return []
+        stacks = (op.stack for op in reuse.fault.operations if op.time >= reuse.boundary)
+        first = next((stack for stack in stacks if adders & set(code.functions(stack))), ())
+        return code.running_among(code.siblings(backward), first)[:1]
 
     def companions(self, backward: Statement, like: Holder) -> list[str]:
         """Lists of plain values that the loss pairs with the stored ones, and that also pile up."""
-        code, loops = self.code, self.code.loops(backward)
-        feeding = [
-            s for s in names.feeding(code, backward) if not loops or code.contains(loops[0], s)
-        ]
-        inner = (
-            loop for s in feeding for loop in code.loops(s) if not code.contains(loop, backward)
-        )
+        code, home = self.code, [*self.code.loops(backward), self.code.scope(backward)][0]
+        feeding = [s for s in names.feeding(code, backward) if code.contains(home, s)]
+        inner = (e for s in feeding for e in code.loops(s) if e not in code.loops(backward))
         read = [*feeding, *(loop.iter for loop in inner if isinstance(loop, cst.For))]
-        blocks, found = {code.block(add) for add in self.adds}, []
+        blocks, found = set(map(code.block, self.adds)), []
         for path in dict.fromkeys(names.dotted(u) for node in read for u in names.uses(code, node)):
-            filled = map(code.block, self.grown_by(replace(like, path=path)))
-            alongside = any(
-                block in blocks or block is not code.block(backward) for block in filled
-            )
-            if alongside and self._piles_up(path, like, backward):
-                found.append(path)
+            filled = map(code.block, self._grown(replace(like, path=path)))
+            if any(block in blocks or block is not code.block(backward) for block in filled):
+                starts = variables.starts(self.case, path, like.frame)
+                if starts and not any(code.contains(home, s) or code.loops(s) for s in starts):
+                    found.append(path)
         return found
-
-    def _piles_up(self, path: str, like: Holder, backward: Statement) -> bool:
-        """Whether it gets its first value before training, and nothing in a loop empties it."""
-        code, scope, name = self.code, self.code.scope(backward), names.last_name(path)
-        starts, training = (
-            variables.starts(self.case, path, like.frame),
-            [*code.loops(backward), scope],
-        )
-        if not starts or any(code.contains(training[0], start) for start in starts):
-            return False
-        clears = map(code.statement, self.case.calls({"clear"}))
-        emptying = (s for s in (*starts, *clears, *self.case.find(cst.Del, name)))
-        own = (statement for statement in emptying if names.mentions(code, statement, name))
-        return not any(code.loops(s) or (code.scope(s) is scope and s not in starts) for s in own)

@@ -65,7 +65,7 @@ class Turns:
         for step in self.steps.get(number, ()):
             # A step by hand is only noticed later, and takes the time of its last pass.
             passes = self.passes(began, step.time + 1, number)
-            if passes and (skipped := self.calls(began, passes[-1].time, ["scaled-step"], number)):
+            if passes and (skipped := self.calls(began, passes[-1].time, "scaled-step", number)):
                 began = skipped[-1].time
             turns.append(Turn(began, [each for each in passes if each.time > began], step))
             began = step.time
@@ -77,16 +77,10 @@ class Turns:
     def passes(self, start: int, end: int, number: int | None = None) -> list[Pass]:
         """Calls of `backward`; with an optimizer, only those that gave it gradients."""
         found = (e for e in self.between(start, end) if isinstance(e, Pass))
-        return [
-            each
-            for each in found
-            if each.call == "backward" and (number in (None, BY_HAND) or number in each.feeds)
-        ]
+        return [p for p in found if _is_backward(p) and number in (None, BY_HAND, *p.feeds)]
 
-    def calls(
-        self, start: int, end: int, kinds: Iterable[str], number: int | None = None
-    ) -> list[Call]:
-        found = (e for e in self.between(start, end) if isinstance(e, Call) and e.kind in kinds)
+    def calls(self, start: int, end: int, wanted: str, number: int | None = None) -> list[Call]:
+        found = (e for e in self.between(start, end) if isinstance(e, Call) and e.kind == wanted)
         return [each for each in found if number is None or number in each.optimizers]
 
     def after(self, event: Event) -> Iterator[Event]:
@@ -98,6 +92,10 @@ class Turns:
 
     def other_users(self, each: Pass, number: int) -> list[Step]:
         return [step for step in self.users[each] if step.optimizer != number]
+
+    def recorded(self, number: int) -> list[Turn]:
+        """An optimizer's first turns, which show its habits."""
+        return [t for t in self.of(number)[:32] if t.passes and self.is_recorded(t.step)]
 
     def is_recorded(self, event: Event) -> bool:
         """Whether all calls up to this event are known."""
@@ -122,9 +120,7 @@ def inserting(
     action: str, number: int, when: str, events: Iterable[Event], *arguments: object
 ) -> tuple[Place, ...]:
     """A reference's repair: a call before or after every call that is made where these were."""
-    places = (
-        Place(each.stack, Insertion(action, number, when, kind(each), arguments)) for each in events
-    )
+    places = (Place(e.stack, Insertion(action, number, when, kind(e), arguments)) for e in events)
     return tuple(dict.fromkeys(places))
 
 

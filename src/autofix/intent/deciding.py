@@ -51,18 +51,18 @@ def decide(
             standings[leader] = Standing.SOUND
 
     def likelihood(contender: Contender) -> tuple[int, ...]:
-        support = sum(e.kind.weight for e in evidence if e.favours in contender.effects)
+        support = sum(e.weight for e in evidence if e.favours in contender.effects)
         return -standings[contender], contender.is_suspect, -support, *departure(contender)
 
     return {contender: standings[contender] for contender in sorted(contenders, key=likelihood)}
 
 
 def favoured(evidence: Sequence[Evidence], weight: Weight) -> set[Effect | None]:
-    return {piece.favours for piece in evidence if piece.kind.weight is weight}
+    return {piece.favours for piece in evidence if piece.weight is weight}
 
 
 def _rules_out(evidence: Sequence[Evidence]) -> bool:
-    return any(piece.kind.weight is Weight.DECIDES and piece.kind.rules_out for piece in evidence)
+    return any(piece.weight is Weight.DECIDES and piece.rules_out for piece in evidence)
 
 
 def _needs_no_evidence(

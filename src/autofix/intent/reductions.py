@@ -2,38 +2,23 @@
 
 import libcst as cst
 
-from autofix.flow import optimizers
 from autofix.flow.case import Case
-from autofix.model.decision import Effect, Evidence, EvidenceKind, Weight
+from autofix.model.decision import Effect, Evidence, decides, doubt
 from autofix.source import names
-
-SUMMED = EvidenceKind("the values are shares of one number", Weight.DECIDES)
-PER_EXAMPLE = EvidenceKind("the values are one loss each", Weight.DECIDES, rules_out=False)
-MIXED = EvidenceKind("only some terms are shares of a mean", Weight.DOUBT)
 
 
 def weigh(case: Case) -> Evidence:
-    if _is_meant_as_sum(case):
-        return Evidence(SUMMED, Effect.SAME, "the script treats the values as parts of a sum")
-    if any(_divides_by_count(case.code.innermost(n.stack)) for n in case.fault.nodes if n.term):
-        return Evidence(MIXED, None, "some terms are divided by a count already, and some are not")
+    code, fault, made = case.code, case.fault, case.code.innermost(case.fault.made)
+    if fault.call == "grad" or _divides_by_count((made and names.value_of(made)) or made):
+        return decides(Effect.SAME, "the script treats the values as parts of a sum")
+    if any(_divides_by_count(code.innermost(node.stack)) for node in fault.nodes if node.term):
+        return doubt(None, "some terms are divided by a count already, and some are not")
+    if any(names.calls(code, function, "sum") for function in code.functions(fault.stack)[:1]):
+        losses = {path for node in code.along(fault.stack)[:1] for path in names.reads(code, node)}
+        if any(names.dotted(names.receiver(call)) in losses for call in case.calls({"sum"})):
+            return doubt(Effect.SAME, "the script adds the values up elsewhere")
     why = "no value is divided by a count, and torch's own losses take the mean"
-    return Evidence(PER_EXAMPLE, Effect.OTHER_VALUE, why)
-
-
-def _is_meant_as_sum(case: Case) -> bool:
-    """Whether it is a derivative, is divided by a count already, or is summed elsewhere."""
-    code, fault = case.code, case.fault
-    if fault.attempt is not None and fault.attempt.call == "grad":
-        return True
-    for node in code.along(fault.made)[:1]:
-        if _divides_by_count(names.value_of(node) or node):
-            return True
-    call = optimizers.backward_call(code, fault.stack)
-    loss = names.dotted(names.receiver(call))
-    calls = code.find(code.scope(call), cst.Call) if call and loss else []
-    reductions = {names.callee(e) for e in calls if names.dotted(names.receiver(e)) == loss}
-    return "sum" in reductions and "mean" not in reductions
+    return decides(Effect.OTHER_VALUE, why, rules_out=False)
 
 
 def _divides_by_count(node: cst.CSTNode | None) -> bool:

@@ -1,66 +1,50 @@
 """When a step falls between a forward pass and its backward pass, which should give way?"""
 
-from collections.abc import Iterator
-
 from autofix.flow import optimizers
 from autofix.flow.case import Case
-from autofix.flow.graph import parameters, uses
+from autofix.flow.graph import parameters
 from autofix.intent import values
-from autofix.intent.routes import REPEATED
-from autofix.model.decision import Effect, Evidence, EvidenceKind, Weight
+from autofix.model.decision import Effect, Evidence, decides, doubt
 from autofix.model.reference import TOLERANT
 from autofix.model.trace import BY_HAND, Trace, Update
 
-NO_PASS = EvidenceKind("no pass precedes the step", Weight.DECIDES, rules_out=False)
-UNUSED = EvidenceKind("no step follows the second loss", Weight.DECIDES)
-ONCE_MORE = EvidenceKind("one loss is used on both sides of a step", Weight.DECIDES)
-SERVES_OTHERS = EvidenceKind("the loss also feeds a third optimizer", Weight.DOUBT)
-ONE_TERM = EvidenceKind("only one term of the loss is outdated", Weight.DOUBT)
-FOREIGN = EvidenceKind("the loss needs none of the moved weights", Weight.DECIDES, rules_out=False)
+_FOREIGN = "the weights that moved are another optimizer's, and this loss needs none of them"
+#: The loss also feeds a third optimizer.
+SERVES_OTHERS = doubt(Effect.APART, _FOREIGN)
 
 
-def weigh(case: Case, update: Update, home: set[int]) -> Iterator[Evidence]:
+def weigh(case: Case, update: Update, home: set[int]) -> list[Evidence]:
     """`home` holds the optimizers of the failing loss, if the step is another's."""
-    trace, nodes = case.trace, case.fault.nodes
     if not follows_a_pass(case, update):
-        yield Evidence(NO_PASS, Effect.REORDER, "the step comes before any gradient of its batch")
-        return
-    survey, reached = case.survey(TOLERANT), trace.optimizers(parameters(nodes))
-    if len(survey.passes) > case.fault.passes + 1 and update.optimizer in reached:
-        if not _is_used(survey, case.fault.passes):
-            yield Evidence(UNUSED, Effect.REORDER, "no step follows this loss")
-            return
-    own = uses(node for node in nodes if trace.optimizers([node.parameter]) & home)
+        return [decides(Effect.REORDER, "the step comes before any gradient of its batch", False)]
+    survey, index = case.survey(TOLERANT), case.fault.passes
+    reached = case.trace.optimizers(parameters(case.fault.nodes))
+    if len(survey.passes) > index + 1 and update.optimizer in reached and _is_idle(survey, index):
+        return [decides(Effect.REORDER, "no step follows this loss")]
     if home and optimizers.repeats_a_loss(case):
-        yield Evidence(REPEATED, Effect.DROP, "one pass fills the gradients of both optimizers")
-    elif optimizers.repeats_a_loss(case):
+        return [decides(Effect.DROP, "one pass fills the gradients of both optimizers")]
+    if optimizers.repeats_a_loss(case):
         why = "before the step, a second pass of the same loss would show nothing new"
-        yield Evidence(ONCE_MORE, Effect.RECOMPUTE, why)
-    elif home and own.isdisjoint(case.reuse.spoilt):
-        why = "the weights that moved are another optimizer's, and this loss needs none of them"
-        serves_others = optimizers.fed_by(survey, case.fault.passes) - home - {update.optimizer}
-        yield Evidence(SERVES_OTHERS if serves_others else FOREIGN, Effect.APART, why)
-    elif case.reuse.spoilt_targets:
-        yield from values.weigh_target(case)
-    elif case.reuse.spoilt_terms:
-        why = "another term of the loss needs none of the weights that moved"
-        yield Evidence(ONE_TERM, Effect.CUT, why)
+        return [decides(Effect.RECOMPUTE, why)]
+    if home and optimizers.computed_by(case, home).isdisjoint(case.reuse.spoilt):
+        serves_others = optimizers.fed_by(survey, index) - home - {update.optimizer}
+        return [SERVES_OTHERS if serves_others else decides(Effect.APART, _FOREIGN, False)]
+    if case.reuse.spoilt_terms and not case.reuse.spoilt_targets:
+        return [doubt(Effect.CUT, "another term of the loss needs none of the weights that moved")]
+    return values.weigh_target(case)
 
 
 def follows_a_pass(case: Case, update: Update) -> bool:
     """Whether a pass for the step's optimizer came between the forward pass and the step."""
     made = min(node.time for node in case.reuse.spoilt)
     between = (earlier for earlier in case.reuse.passes if made < earlier.time <= update.time)
-    return any(
-        update.optimizer in (BY_HAND, *earlier.feeds) or earlier.call == "grad"
-        for earlier in between
-    )
+    return any(update.optimizer in (BY_HAND, *p.feeds) or p.call == "grad" for p in between)
 
 
-def _is_used(survey: Trace, index: int) -> bool:
-    """Whether a step or the script uses a pass, before the one just before it is made again."""
+def _is_idle(survey: Trace, index: int) -> bool:
+    """Whether neither a step nor the script uses a pass, until the one before it is made again."""
     earlier, began = survey.passes[index - 1].stack, survey.passes[index].time
     again = next((made.time for made in survey.passes[index + 1 :] if made.stack == earlier), 0)
     times = [call.time for call in survey.protocol.calls if call.kind == "read"]
     times += [step.time for step in survey.steps if index in step.sources]
-    return not again or any(began < time < again for time in times)
+    return bool(again) and not any(began < time < again for time in times)

@@ -1,59 +1,42 @@
 """Is a write in place meant to show through the tensor's other names?"""
 
-from collections.abc import Iterator
-
 import libcst as cst
 
 from autofix.flow.case import Case
-from autofix.model.decision import Effect, Evidence, EvidenceKind, Weight
-from autofix.model.reference import COPY_ON_SAVE
+from autofix.model.decision import Effect, Evidence, decides, doubt, hint
+from autofix.model.reference import UNRECORDED
 from autofix.model.trace import Operation
 from autofix.source import names, writes
 from autofix.source.code import Node, Statement
 
-CANNOT_BE_MEANT = EvidenceKind("values that the source keeps apart are one tensor", Weight.DECIDES)
-UNSHOWN = EvidenceKind("the write cannot run as it stands", Weight.DOUBT)
-IN_FORWARD = EvidenceKind("the write to a leaf is part of a forward pass", Weight.DECIDES)
-SETS_UP = EvidenceKind("the write to a leaf is made once, from plain data", Weight.HINT)
-INCIDENTAL = EvidenceKind("a function writes to a tensor that it did not slice", Weight.DOUBT)
-_VIEWS = frozenset(
-    """view view_as reshape flatten unflatten narrow select diagonal t transpose permute movedim
-    squeeze unsqueeze expand chunk split unbind detach get getattr""".split()
-)
+_VIEWS = """view view_as reshape flatten unflatten narrow select diagonal t transpose permute
+    movedim squeeze unsqueeze expand chunk split unbind detach get getattr""".split()
+_IN_FORWARD = "the write is part of what the loss reads"
 
 
-def weigh(case: Case, write: Operation) -> Iterator[Evidence]:
+def weigh(case: Case, write: Operation) -> list[Evidence]:
     code, node = case.code, case.code.innermost(write.stack)
     target = writes.written(code, node) if node else None
     name = names.dotted(names.unindexed(target)) if target else ""
     if node is None or not name.isidentifier() or writes.caller_sees(code, node):
-        return
+        return []
     is_slice = isinstance(target, cst.Subscript)
     if not is_slice and _fills_a_list(case, node, name):
-        yield Evidence(
-            CANNOT_BE_MEANT, Effect.NEW_TENSOR, "every item of the list would be the same tensor"
-        )
-    elif _has_a_twin(case, code.statement(node), name):
-        yield Evidence(
-            CANNOT_BE_MEANT, Effect.NEW_TENSOR, "the old and the new value are used side by side"
-        )
-    elif _lands_in_data(case, write, name):
-        yield Evidence(
-            CANNOT_BE_MEANT, Effect.NEW_TENSOR, "each step would change the caller's data"
-        )
-    elif not write.setting and _may_be_accidental(case, node, name, is_slice):
-        yield Evidence(
-            INCIDENTAL, Effect.NEW_TENSOR, "nothing asks for the tensor's other names to change"
-        )
+        return [decides(Effect.NEW_TENSOR, "every item of the list would be the same tensor")]
+    if _has_a_twin(case, code.statement(node), name):
+        return [decides(Effect.NEW_TENSOR, "the old and the new value are used side by side")]
+    if not write.setting and _is_lent(case, node, name, is_slice):
+        return [doubt(Effect.NEW_TENSOR, "nothing asks for the tensor's other names to change")]
+    return []
 
 
 def _fills_a_list(case: Case, node: Node, name: str) -> bool:
     """Whether each turn of a loop writes to one tensor, and appends it."""
     code = case.code
     for loop in code.loops(node)[:1]:
-        anew = any(name in names.writes(code, each) for each in code.find(loop, cst.Assign))
-        kept = (c for c in code.find(loop, cst.Call) if names.callee(c) == "append" and c.args)
-        return not anew and any(names.dotted(each.args[0].value) == name for each in kept)
+        is_new = any(name in names.writes(code, s) for s in code.find(loop, cst.Assign))
+        kept = (argument.value for c in names.calls(code, loop, "append") for argument in c.args)
+        return not is_new and name in map(names.dotted, kept)
     return False
 
 
@@ -61,47 +44,71 @@ def _has_a_twin(case: Case, write: Statement, name: str) -> bool:
     """Whether the function gives the tensor a second name, and reads both after the write."""
     code = case.code
     every = code.statements(code.scope(write))
-    after = [each for each in every if code.start(each) > code.start(write)]
-    after += [each for loop in code.loops(write)[:1] for each in code.statements(loop)]
-    for naming in (each for each in every if code.start(each) <= code.start(write)):
-        value = names.value_of(naming) if isinstance(naming, cst.Assign) else None
-        source = name if naming is write and isinstance(value, cst.Call) else names.dotted(value)
-        pair = {source, *map(names.dotted, names.targets(naming))}
+    after = [statement for statement in every if code.start(statement) > code.start(write)]
+    after += [statement for loop in code.loops(write)[:1] for statement in code.statements(loop)]
+    earlier = (statement for statement in every if code.start(statement) <= code.start(write))
+    for naming in (statement for statement in earlier if isinstance(statement, cst.Assign)):
+        pair = {name if naming is write else names.dotted(naming.value), *names.assigned(naming)}
         if len(pair) == 2 and name in pair and all(map(str.isidentifier, pair)):
-            since = [e for e in every if code.start(naming) < code.start(e) < code.start(write)]
+            since = [s for s in every if code.start(naming) < code.start(s) < code.start(write)]
             read: set[str] = set()
-            for each in (*since, *after):
-                read |= names.reads(code, each) if each in after else set()
+            for statement in (*since, *after):
+                read |= names.reads(code, statement) if statement in after else set()
                 if pair <= read:
                     return True
-                rebound = names.targets(each) if isinstance(each, cst.Assign) else []
-                if pair & set(map(names.dotted, rebound)):
+                if isinstance(statement, cst.Assign) and pair & set(names.assigned(statement)):
                     break
     return False
 
 
-def _lands_in_data(case: Case, write: Operation, name: str) -> bool:
-    """Whether a function writes through a slice of its input, which a later step trips over."""
-    code, node = case.code, case.code.along(write.stack)[0]
-    values = [names.value_of(each) for each in names.definitions(code, name, node)[:1]]
-    sliced = (names.dotted(names.unindexed(v)) for v in values if isinstance(v, cst.Subscript))
-    if set(sliced).isdisjoint(names.parameters(code.scope(node))):
-        return False
-    later = case.survey(COPY_ON_SAVE)
-    if later.fault is None:
-        return later.ended == "crashed"
-    return any(each.passes and each.stack == write.stack for each in later.fault.nodes)
-
-
-def _may_be_accidental(case: Case, node: Node, name: str, is_slice: bool) -> bool:
-    """Whether nothing says that another name for the written tensor is meant to see the write."""
+def _is_lent(case: Case, node: Node, name: str, is_slice: bool) -> bool:
+    """Whether a function writes to a tensor that it has neither sliced nor made to fill."""
     code, scope = case.code, case.code.scope(node)
     if not isinstance(scope, cst.FunctionDef):
         return False
     earlier = names.definitions(code, name, node)
-    for value in (each.value for each in earlier if isinstance(each, cst.Assign)):
+    for value in (statement.value for statement in earlier if isinstance(statement, cst.Assign)):
+        is_given = names.dotted(names.unindexed(value)) in names.parameters(scope)
         is_part = isinstance(value, cst.Subscript | cst.Attribute | cst.Tuple)
-        if is_slice:  # a function fills a tensor of its own on purpose
-            return names.dotted(value) in names.parameters(scope)
-        return not is_part and names.callee(value) not in _VIEWS
+        return is_given or not (is_slice or is_part or names.callee(value) in _VIEWS)
     return name in names.parameters(scope) and any(r.value for r in code.find(scope, cst.Return))
+
+
+def weigh_leaf(case: Case, node: Node) -> list[Evidence]:
+    """For a write to a leaf. With no evidence it is an update, and not part of a forward pass."""
+    code, fault = case.code, case.fault
+    if _is_differentiated(case):
+        return [decides(Effect.NEW_TENSOR, _IN_FORWARD)]
+    if any(read.attr.value == "grad" for read in code.find(code.statement(node), cst.Attribute)):
+        return []
+    if fault.in_forward:
+        # Under an `if` whose own block ends its condition, the first batch sets a weight up.
+        own, guards = names.writes(code, code.statement(node)), code.enclosing(node, cst.If)
+        is_once = any(
+            names.reads(code, g.test) & (names.writes(code, g.body) - own) for g in guards
+        )
+        return [] if is_once and fault.trained else [decides(Effect.NEW_TENSOR, _IN_FORWARD)]
+    # As in `for weight in weights:`, where the tensor is one of many.
+    picked = {name for loop in code.loops(node)[:1] for name in names.assigned(loop)[-1:]}
+    is_one_of_many = picked & names.writes(code, code.statement(node))
+    if fault.has_gradient or (fault.trained and fault.passes) or is_one_of_many:
+        return []
+    if fault.takes_graph and not fault.trained:
+        return [decides(Effect.NEW_TENSOR, _IN_FORWARD)]
+    loops = [loop for statement in code.running(fault.stack) for loop in code.loops(statement)]
+    passes = [made.stack for made in case.survey(UNRECORDED).passes[:4]] if loops else []
+    if not any(code.runs_in(loop, *passes) or not passes for loop in loops):
+        return []
+    if not fault.trained:
+        return [(decides if code.loops(node) else hint)(Effect.NEW_TENSOR, _IN_FORWARD)]
+    computes = fault.name in ("add_", "sub_", "mul_", "div_") or fault.takes_graph
+    return [doubt(Effect.NEW_TENSOR, _IN_FORWARD)] if computes else []
+
+
+def _is_differentiated(case: Case) -> bool:
+    """Whether it is an inner step, whose gradient has a graph for an outer loss to go through."""
+    passes = case.trace.passes
+    if not passes or not passes[-1].creates or not case.fault.computed:
+        return False
+    later = case.survey(UNRECORDED).passes[len(passes) :]
+    return any(not made.creates and made.stack != passes[-1].stack for made in later)

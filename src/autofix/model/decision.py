@@ -72,20 +72,26 @@ class Weight(IntEnum):
 
 
 @dataclass(frozen=True)
-class EvidenceKind:
-    name: str
-    weight: Weight
-    #: Whether, if it decides, the behaviour of the source as it is written must be wrong.
-    rules_out: bool = True
-
-
-@dataclass(frozen=True)
 class Evidence:
-    kind: EvidenceKind
+    weight: Weight
     #: None for a doubt that anything should change, as with a layer that may be frozen on purpose.
     favours: Effect | None
     #: What was seen, in the author's terms.
     text: str
+    #: Whether, if it decides, the behaviour of the source as it is written must be wrong.
+    rules_out: bool = True
+
+
+def decides(favours: Effect, text: str, rules_out: bool = True) -> Evidence:
+    return Evidence(Weight.DECIDES, favours, text, rules_out)
+
+
+def doubt(favours: Effect | None, text: str) -> Evidence:
+    return Evidence(Weight.DOUBT, favours, text)
+
+
+def hint(favours: Effect, text: str) -> Evidence:
+    return Evidence(Weight.HINT, favours, text)
 
 
 class Standing(IntEnum):

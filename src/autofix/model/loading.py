@@ -67,6 +67,7 @@ class _Loader:
             ],
             protocol=protocol.load(data["protocol"], self._stacks),
             units=list(dict.fromkeys(frame.unit for frame in frames)),
+            callbacks=data["callbacks"],
             **{name: data[name] for name in _PLAIN},
             fault=self._fault(data["fault"]),
             hidden=self._fault(data["hidden"]),

@@ -28,6 +28,11 @@ class Call:
     parameters: list[str] = field(default_factory=list)
     bounds: list[float] = field(default_factory=list)
 
+    @property
+    def arguments(self) -> tuple[Any, ...]:
+        """What a reference run needs to repeat a clip."""
+        return self.function, tuple(self.parameters), tuple(self.bounds)
+
 
 @dataclass(frozen=True)
 class Optimizer:
@@ -49,6 +54,12 @@ class Hiding:
     attribute: str
     container: str
     holds_layers: bool
+
+    @property
+    def registering(self) -> str:
+        """The class of `torch.nn` that would register what it holds."""
+        contents = "Module" if self.holds_layers else "Parameter"
+        return contents + ("Dict" if self.container == "dict" else "List")
 
 
 @dataclass(frozen=True, eq=False)

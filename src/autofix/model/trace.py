@@ -4,6 +4,7 @@ Times come from one counter that orders operations, passes and steps. Parameters
 are the same in every run of a script: "1.4" is the fifth parameter of the second optimizer.
 """
 
+import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -99,6 +100,11 @@ class Step:
     synchronised: bool = False
     #: Parameters that the optimizer was given and holds no more: ZeRO swaps them for flat copies.
     replaced: list[str] = field(default_factory=list)
+
+    @property
+    def size(self) -> float:
+        """The norm of all its finite gradients."""
+        return math.hypot(*(sketch[0] for sketch in self.gradients.values() if sketch))
 
 
 @dataclass(frozen=True, eq=False)
@@ -355,6 +361,20 @@ class Fault:
     #: constructor's Boolean parameters, and those of its Boolean attributes.
     switches: dict[str, list[dict[str, bool]]] = field(default_factory=dict)
 
+    @property
+    def roots(self) -> list[Node]:
+        return [node for node in self.nodes if not node.users]
+
+    @property
+    def operation(self) -> Operation:
+        """The failing call."""
+        return Operation(0, self.stack, self.name, self.setting)
+
+    @property
+    def call(self) -> str:
+        """That of the failing pass (see Pass); "" if no pass failed."""
+        return self.attempt.call if self.attempt else ""
+
 
 @dataclass(frozen=True)
 class Caught:
@@ -383,6 +403,8 @@ class Trace:
     sizes: list[GraphSize] = field(default_factory=list)
     batches: list[Batch] = field(default_factory=list)
     protocol: Protocol = field(default_factory=Protocol)
+    #: The parameters of each empty method of a model that a library calls before the first step.
+    callbacks: dict[str, list[str]] = field(default_factory=dict)
     #: Where optimizers were made, and where random numbers were drawn.
     built: list[Stack] = field(default_factory=list)
     random: list[Stack] = field(default_factory=list)

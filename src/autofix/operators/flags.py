@@ -1,30 +1,25 @@
 """Flip a Boolean argument: one of torch's own, or any that the code at fault reads."""
 
-import ast
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
-from itertools import pairwise, takewhile
+from itertools import pairwise, product, takewhile
 
 import libcst as cst
 
-from autofix.errors import UsageError
 from autofix.flow import optimizers
 from autofix.flow.case import Case
 from autofix.flow.checkpoints import checkpoint_call
 from autofix.flow.slice import Slice
 from autofix.model.decision import Prediction
 from autofix.model.reference import differentiable
-from autofix.model.trace import Frame, Operation, Pass, Stack
-from autofix.source import names
+from autofix.model.trace import Operation, Pass, Stack
+from autofix.source import names, outlines
 from autofix.source.code import Code, Scope
 from autofix.source.edit import Edit
 
 _LITERALS = {"True": True, "False": False}
 _FIND_UNUSED, _REENTRANT = "find_unused_parameters", "use_reentrant"
 _UNSURE = Prediction(when="if this is the setting that you meant", is_sure=False)
-_Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 def retain_graph(case: Case, part: Slice) -> Iterator[Edit]:
@@ -41,11 +36,10 @@ def retain_graph(case: Case, part: Slice) -> Iterator[Edit]:
 
 def create_graph(case: Case, part: Slice) -> Iterator[Edit]:
     """For the derivative that the failure needs, and only then for those beside it too."""
-    stacks = list(dict.fromkeys(made.stack for made in part.passes if made.call == "grad"))
-    if not stacks or case.trace.fault is None:
-        return
-    own = [stack for stack in stacks if stack[-1:] == stacks[0][-1:]]
-    for chosen in dict.fromkeys((tuple(own), tuple(stacks))):
+    passes = part.passes if case.trace.fault else ()
+    stacks = tuple(dict.fromkeys(made.stack for made in passes if made.call == "grad"))
+    own = tuple(stack for stack in stacks if stack[-1:] == stacks[0][-1:])
+    for chosen in dict.fromkeys((own, stacks)):
         # A setting that is written into the call itself holds for all of that function's callers.
         ends = tuple(_from_last_editable(case.code, stack) for stack in chosen)
         for places in dict.fromkeys((ends, chosen)):
@@ -97,29 +91,24 @@ def _by_position(code: Code, call: cst.Call, function: Scope, parameter: str) ->
     return dict(zip(wanted, plain, strict=False)).get(parameter)
 
 
-def retaining(edit: Edit, case: Case, first: Pass) -> Edit:
-    """Let an earlier pass keep its graph too, if the failing pass needs that."""
-    if not first.retains and any(node.state == "freed" for node in case.fault.nodes):
-        switch_on(edit, case, first.stack, "retain_graph")
+def retaining(edit: Edit, case: Case, earlier: Sequence[Pass]) -> Edit:
+    """Let the first of these passes keep its graph too, if the failing pass needs that."""
+    if earlier and not earlier[0].retains and any(n.state == "freed" for n in case.fault.nodes):
+        switch_on(edit, case, earlier[0].stack, "retain_graph")
     return edit
 
 
 def out_of_place_layer(case: Case, write: Operation) -> Iterator[Edit]:
     """Where the layer that wrote was built with `inplace`."""
     for node in case.code.along(write.setting)[:1]:
-        edit = Edit(case.code, "let this layer work out of place")
         for call in [node] if isinstance(node, cst.Call) else case.code.find(node, cst.Call):
-            for last in call.args[-1:]:
-                flag = names.keyword(call, "inplace")
-                if flag or (not last.star and names.dotted(last.value) in ("True", "inplace")):
-                    yield edit.drop_argument(call, flag or last)
-                    return
-                if last.star == "**":  # the other settings, of this layer and of others, must stay
-                    items = f"{edit.operand(last.value)}.items()"
-                    yield edit.replace(
-                        last.value, f'{{k: v for k, v in {items} if k != "inplace"}}'
-                    )
-                    return
+            edit = Edit(case.code, "let this layer work out of place")
+            for given in [flag] if (flag := names.keyword(call, "inplace")) else call.args[-1:]:
+                if given.star == "**":  # the other settings, of this layer and others, must stay
+                    items = f"k, v in {edit.operand(given.value)}.items()"
+                    yield edit.replace(given.value, f'{{k: v for {items} if k != "inplace"}}')
+                elif flag or names.dotted(given.value) in ("True", "inplace"):
+                    yield edit.drop_argument(call, given)
 
 
 def use_reentrant(case: Case, part: Slice) -> Iterator[Edit]:
@@ -169,11 +158,16 @@ def settings(case: Case, part: Slice) -> Iterator[Edit]:
     if part.values:  # the step may have chosen to use them in any of its own functions
         every = (frame for operation in case.fault.operations for frame in operation.stack)
         frames |= {frame for frame in every if code.editable(frame.unit)}
-    words = set().union(*map(_words, {f for frame in frames if (f := _function_at(code, frame))}))
+    functions = filter(None, {outlines.function_at(code.project, frame) for frame in frames})
+    tested = {name for function in functions for name in outlines.tested_attributes(function)}
+    words = {name.removeprefix("_") for name in tested} - {"training"}
     if case.fault.kind == "unreduced" and not part.checkpoints:
         words.add(_FIND_UNUSED)
-    for call, name, value in _of_entered_libraries(code, stacks):
-        yield _flipped(case, call, name, value).predicting(_UNSURE)
+    for frame, called in dict.fromkeys(pair for stack in stacks for pair in pairwise(stack)):
+        call = None if code.editable(called.unit) else code.at(frame)
+        if isinstance(call, cst.Call) and (entered := outlines.function_at(code.project, called)):
+            for name, value in outlines.switches(entered).items():
+                yield _flipped(case, call, name, value).predicting(_UNSURE)
 
     def among_words(switches: dict[str, bool]) -> dict[str, bool]:
         # A library may put a prefix before the setting that it hands on, such as `ddp_`.
@@ -183,21 +177,16 @@ def settings(case: Case, part: Slice) -> Iterator[Edit]:
         yield from _assigned(case, among_words(attributes))
     for kind, (parameters, _) in case.fault.switches.items():
         read = among_words(parameters)
-        is_own = any(found.name.value == kind for found in case.find(cst.ClassDef, f"class {kind}"))
-        for call in case.calls({kind}) if read else ():
-            for name, value in read.items():
-                edit = _flipped(case, call, name, value)
-                yield edit.predicting(replace(_UNSURE, overrides=is_own))
+        for call, (name, value) in product(case.calls({kind}) if read else (), read.items()):
+            edit = _flipped(case, call, name, value)
+            yield edit.predicting(replace(_UNSURE, overrides=bool(case.classes(kind))))
 
 
 def _flipped(case: Case, call: cst.Call, name: str, value: bool) -> Edit:
     given = names.keyword(call, name)
-    if given is not None:
-        value = _LITERALS.get(names.dotted(given.value), value)
+    value = _LITERALS.get(names.dotted(given and given.value), value)
     edit = Edit(case.code, f"pass `{name}={not value}`").set_keyword(call, name, str(not value))
-    if given is not None:
-        edit.blame(given, "leads to this")
-    return edit
+    return edit.blame(given, "leads to this") if given else edit
 
 
 def _assigned(case: Case, switches: dict[str, bool]) -> Iterator[Edit]:
@@ -209,43 +198,3 @@ def _assigned(case: Case, switches: dict[str, bool]) -> Iterator[Edit]:
                 edit = Edit(case.code, f"set `{name}` to {not switches[name]}")
                 edit.replace(statement.value, str(not switches[name]))
                 yield edit.predicting(replace(_UNSURE, overrides=True))
-
-
-def _of_entered_libraries(
-    code: Code, stacks: Sequence[Stack]
-) -> Iterator[tuple[cst.Call, str, bool]]:
-    """The Boolean parameters of each installed function that the project's code calls."""
-    for frame, called in dict.fromkeys(pair for stack in stacks for pair in pairwise(stack)):
-        call = code.at(frame) if not code.editable(called.unit) else None
-        function = _function_at(code, called) if isinstance(call, cst.Call) else None
-        if function is None or not isinstance(call, cst.Call):
-            continue
-        given = function.args
-        pairs = [*zip(reversed(given.args), reversed(given.defaults), strict=False)][::-1]
-        for parameter, default in (*pairs, *zip(given.kwonlyargs, given.kw_defaults, strict=True)):
-            if isinstance(default, ast.Constant) and isinstance(default.value, bool):
-                yield call, parameter.arg, default.value
-
-
-def _function_at(code: Code, frame: Frame) -> _Function | None:
-    try:
-        every = _functions(code.project.parseable(frame.unit))
-    except UsageError:
-        return None
-    around = (f for f in every if f.lineno <= frame.line <= (f.end_lineno or 0))
-    return next((f for f in around if f.name == frame.function), None)
-
-
-@lru_cache(maxsize=32)
-def _functions(text: str) -> list[_Function]:
-    try:
-        return [node for node in ast.walk(ast.parse(text)) if isinstance(node, _Function)]
-    except (SyntaxError, ValueError, RecursionError):
-        return []
-
-
-def _words(function: _Function) -> set[str]:
-    """The attributes that it tests."""
-    tests = (node.test for node in ast.walk(function) if isinstance(node, ast.If | ast.IfExp))
-    read = (node for test in tests for node in ast.walk(test) if isinstance(node, ast.Attribute))
-    return {re.sub(r"^_", "", node.attr) for node in read} - {"training"}

@@ -1,75 +1,56 @@
 """Compute a hoisted or cached value again for each step."""
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 import libcst as cst
 
-from autofix.flow import optimizers, variables
+from autofix.flow import variables
 from autofix.flow.case import Case
 from autofix.flow.graph import parameters, sources, uses
 from autofix.flow.slice import Slice
-from autofix.model.trace import Holder, Node, Stack
+from autofix.model.trace import Node
 from autofix.operators import legality, loops
-from autofix.source import names, scopes
+from autofix.source import names, scopes, stepping
 from autofix.source.code import Loop, Scope, Statement
 from autofix.source.edit import Edit
 
 
 def for_each_step(case: Case, part: Slice) -> Iterator[Edit]:
-    values = list(part.values)
-    if not values or part.conflicts or part.passes or part.total or case.fault.kind != "spoilt":
+    code, values, behind = case.code, part.values, sources(part.values)
+    is_hoisted = not (part.conflicts or part.passes or part.total or part.state)
+    if not is_hoisted or case.fault.kind != "spoilt" or not parameters(behind):
         return
-    if part.state is not None or not parameters(sources(values)):
-        return
-    code, reuse, behind = case.code, case.reuse, sources(values)
     old = behind & uses(node for node in behind if node.parameter)
-    consumers = sorted((c for node in values for c in reuse.consumers(node)), key=lambda c: c.time)
-    users = code.along(consumers[0].stack if consumers else case.fault.stack)
-    running = set(map(code.statement, code.along(case.fault.stack)))
+    first_use = [*(user.stack for user in case.reuse.consumers(*values)), case.fault.stack][0]
     draws = any(node.stack in case.trace.random for node in behind)
     yield from _uncached(case, values)
     # A constructor also makes the parameters, so its call must never move into the loop.
     stack = values[0].stack
     depth = max((i for i, frame in enumerate(stack) if frame.function == "__init__"), default=0)
-    for scope in dict.fromkeys(map(code.scope, reversed(code.along(stack[depth:])))):
+    for scope in reversed(code.functions(stack[depth:])):
         chain = {s for node in old if (s := code.statement_at(node.stack, scope))}
-        if not chain or chain & running:
-            continue
-        if isinstance(scope, cst.FunctionDef) and variables.is_constructor(scope) and not draws:
-            yield _on_demand(case, scope, chain)
-        for user in map(code.statement, reversed(users)):
-            if place := _place(case, user, chain, draws):
-                yield _moved(case, scope, chain, place)
-    yield from _by_method(case, values, consumers[0].stack if consumers else case.fault.stack)
-
-
-def _by_method(case: Case, values: list[Node], first_use: Stack) -> Iterator[Edit]:
-    """An object that holds the value may have a method that makes it anew."""
-    code = case.code
+        if chain and chain.isdisjoint(code.running(case.fault.stack)):
+            if isinstance(scope, cst.FunctionDef) and variables.is_constructor(scope) and not draws:
+                yield _as_properties(case, scope, chain)
+            places = (_place(case, user, chain, draws) for user in code.running(first_use)[::-1])
+            yield from (_moved(case, scope, chain, place) for place in places if place)
+    # An object that holds the value may have a method that makes it anew.
     for scope, group in variables.by_frame(code, case.reuse.holders(values)):
-        user = code.statement_at(first_use, scope)
-        if user is None or code.statement_at(case.fault.stack, scope) is None:
-            continue
-        methods = {(m.owner, m.name) for holder in group for m in holder.methods if not m.required}
-        for owner, name in sorted(methods)[:3]:
-            edit = Edit(code, f"let `{name}` compute it again for each step")
-            yield edit.before(user, [f"{owner}.{name}()"])
+        if (user := code.statement_at(first_use, scope)) and case.failing_in(scope):
+            calls = {f"{m.owner}.{m.name}()" for h in group for m in h.methods if not m.required}
+            yield from (Edit(code).before(user, [call]) for call in sorted(calls)[:3])
 
 
-def _on_demand(case: Case, constructor: cst.FunctionDef, chain: set[Statement]) -> Edit:
-    """Turn attributes that a constructor computed into expressions at their uses, or properties."""
+def _as_properties(case: Case, constructor: cst.FunctionDef, chain: set[Statement]) -> Edit:
+    """Compute on demand the attributes that a constructor computed once."""
     code, edit, body = case.code, Edit(case.code), case.code.body(constructor)
-    every = [each for each in body if each in chain or each in names.fed_by(code, chain, body)]
-    local, owner = scopes.variables(constructor) - {"self"}, code.block(constructor)
+    every = [s for s in body if s in chain or s in names.fed_by(code, chain, body)]
+    local = scopes.variables(constructor) - {"self"}
     # An argument that the constructor keeps, as in `self.model = model`, has a name later on too.
-    kept = {
-        names.dotted(each.value): names.dotted(each.targets[0].target)
-        for each in body
-        if isinstance(each, cst.Assign) and names.dotted(each.targets[0].target).startswith("self.")
-        if names.dotted(each.value) in local - names.writes(code, constructor)
-    }
+    stored = {names.dotted(names.value_of(s)): path for s in body for path in names.assigned(s)}
+    given = local - names.writes(code, constructor)
+    kept = {name: path for name, path in stored.items() if name in given and "." in path}
     for statement in every:
         if not isinstance(statement, cst.Assign) or not chain <= set(body):
             return edit.void()
@@ -77,54 +58,45 @@ def _on_demand(case: Case, constructor: cst.FunctionDef, chain: set[Statement]) 
         lost = (names.reads(code, value) & local) - kept.keys()
         if lost or not isinstance(target, cst.Attribute):
             return edit.void()
-        lasting = {
-            e: kept[names.dotted(e)] for e in names.uses(code, value) if names.dotted(e) in kept
-        }
-        text = edit.operand(value).replace(code.text(value), code.respelled(value, lasting))
-        name = target.attr.value
-        read = {e for e in case.find(cst.Attribute, name) if e.attr.value == name} - {target}
-        in_methods = all(code.contains(owner, e) and code.scope(e) is not constructor for e in read)
-        if set(every) == chain and len(read) < 3 and in_methods:
-            for use in read:
-                edit.replace(use, text)
-        else:
-            whole = text if "\n" in text else code.respelled(value, lasting)
-            edit.after(constructor, ["", "@property", f"def {name}(self):", f"\treturn {whole}"])
+        read = {use: names.dotted(use) for use in names.uses(code, value)}
+        lasting = {use: kept[name] for use, name in read.items() if name in kept}
+        text = code.respelled(value, lasting)
+        text = f"({text})" if value.lpar else text
+        head = f"def {target.attr.value}(self):"
+        edit.after(constructor, ["", "@property", head, f"\treturn {text}"])
     return edit.delete(*every)
 
 
 def _place(case: Case, user: Statement, chain: set[Statement], at_top: bool) -> Statement | None:
     """Where in the user's function a value can be made once per step, before its first use."""
     code, scope = case.code, case.code.scope(user)
-    backward = code.statement_at(case.fault.stack, scope)
-    around = [loop for loop in code.loops(user) if backward and code.contains(loop.body, backward)]
-    if not around and (scope is code.scope(next(iter(chain))) or isinstance(scope, cst.Module)):
-        return None
+    around = [loop for loop in code.loops(user) if code.runs_in(loop.body, case.fault.stack)]
     body = code.body(around[0]) if around else code.after_docstring(scope)
-    if any(code.lift(each, body) for each in chain):
+    is_once = not around and scope in (code.scope(next(iter(chain))), code.source(user).module)
+    if is_once or any(code.lift(statement, body) for statement in chain):
         return None
-    made = {path for each in chain for path in names.writes(code, each)}
+    made = {path for statement in chain for path in names.writes(code, statement)}
     first = filter(None, (code.lift(user, body), variables.first_use(code, body, made)))
     return body[0] if at_top else min(first, key=code.start, default=None)
 
 
 def _moved(case: Case, scope: Scope, chain: set[Statement], place: Statement) -> Edit:
     code, edit = case.code, Edit(case.code)
-    block = code.siblings(min(chain, key=lambda each: len(list(code.ancestors(each)))))
+    block = code.siblings(min(chain, key=lambda statement: len(list(code.ancestors(statement)))))
     outer = code.parent(code.block(block[0]))
     if isinstance(outer, Loop) and not code.contains(outer, place):
         block = code.siblings(outer)
-    block = list(takewhile(lambda each: not code.contains(each, place), block))
+    block = list(takewhile(lambda statement: not code.contains(statement, place), block))
     moving = _makers(case, chain, block, place)
     if not moving or not legality.may_move(code, moving, place):
         return edit.void()
-    others = [each for each in block[block.index(moving[0]) :] if each not in moving]
+    others = [s for s in block[block.index(moving[0]) :] if s not in moving]
     if isinstance(scope, cst.FunctionDef) and variables.is_constructor(scope):
-        others += [each for each in code.siblings(scope) if each is not scope]
+        others += [method for method in code.siblings(scope) if method is not scope]
     elif code.scope(place) is not scope:
-        rest = (each for each in code.body(scope) if not isinstance(each, cst.FunctionDef))
-        others += [each for each in rest if each not in block]
-    if not names.fed_by(code, moving, (each for each in others if not code.contains(each, place))):
+        rest = (s for s in code.body(scope) if not isinstance(s, cst.FunctionDef))
+        others += [statement for statement in rest if statement not in block]
+    if not names.fed_by(code, moving, (s for s in others if not code.contains(s, place))):
         return edit.move(moving, place)
     return edit.copy(moving, place) if legality.may_repeat(case, moving) else edit.void()
 
@@ -133,55 +105,36 @@ def _makers(
     case: Case, chain: set[Statement], block: list[Statement], place: Statement
 ) -> list[Statement]:
     """Those of a block that make the value, start it, or derive from it what the place reads."""
-    code = case.code
-    core = [each for each in block if any(code.contains(each, link) for link in chain)]
-    wanted = {names.last_name(p) for each in code.siblings(place) for p in names.reads(code, each)}
+    code, core = case.code, [s for s in block if any(case.code.contains(s, link) for link in chain)]
+    wanted = {names.last_name(path) for s in code.siblings(place) for path in names.reads(code, s)}
     found = {*core, *variables.earlier_values(code, core)}
-    for each in names.fed_by(code, core, block[block.index(core[0]) :]) if core else ():
-        calls = map(names.callee, code.find(each, cst.Call))
+    for statement in names.fed_by(code, core, block[block.index(core[0]) :]) if core else ():
+        calls = map(names.callee, code.find(statement, cst.Call))
         drops_graph = any(name in ("detach", "item", "numpy") or "_like" in name for name in calls)
-        is_read = not wanted.isdisjoint(map(names.last_name, names.writes(code, each)))
-        if isinstance(each, cst.Assign) and is_read and not drops_graph:
-            found |= set() if optimizers.is_built(case, each) else {each}
-    return [each for each in block if each in found]
+        is_read = not wanted.isdisjoint(map(names.last_name, names.targets(statement)))
+        is_optimizer = code.runs_in(statement, *case.trace.built)
+        if isinstance(statement, cst.Assign) and is_read and not drops_graph and not is_optimizer:
+            found.add(statement)
+    return [statement for statement in block if statement in found]
 
 
-def _uncached(case: Case, values: list[Node]) -> Iterator[Edit]:
-    """Compute a lazily cached value every time."""
-    code, holders = case.code, case.reuse.holders(values)
-    is_lazy = any(code.enclosing(node, cst.If) for node in code.along(values[0].stack)[:1])
-    for scope, group in variables.by_frame(code, holders) if is_lazy else ():
-        caches = {holder.path: holder for holder in group if variables.is_attribute(holder.path)}
-        if caches and (end := variables.end_of_step(case, scope)):
-            for lines in loops.for_each(group, caches, partial(_dropped, caches)):
-                yield Edit(case.code, "drop the cached value after each step").after(end, lines)
-    for node in code.along(values[0].stack):
-        statement, scope = code.statement(node), code.scope(node)
-        kept = set(map(names.last_name, names.writes(code, code.block(statement))))
-        for guard in code.enclosing(statement, cst.If)[:1]:
-            if guard.orelse is None and any(name in code.text(guard.test) for name in kept):
-                yield Edit(case.code).unwrap(guard)
-        yield _not_kept(case, statement)
-        for decorator in scope.decorators if isinstance(scope, cst.FunctionDef) else ():
-            name = names.callee(decorator.decorator) or names.last_name(decorator.decorator)
-            if name == "cached_property":
-                yield Edit(case.code).replace(decorator.decorator, "property")
-            elif name in ("cache", "lru_cache"):
-                yield Edit(case.code).delete_line(decorator)
-
-
-def _not_kept(case: Case, making: Statement) -> Edit:
-    """For a function that returns early with what an earlier call of it put by."""
-    code, edit = case.code, Edit(case.code, "compute it at each call, and do not keep it")
-    made, function = names.writes(code, making), code.scope(making)
-    for statement in code.statements(function) if isinstance(function, cst.FunctionDef) else ():
-        if isinstance(statement, cst.Assign) and names.dotted(statement.value) in made:
-            if not isinstance(statement.targets[0].target, cst.Name):
-                guards = code.enclosing(statement, cst.If)[:1]
-                alone = [g for g in guards if code.body(g) == [statement] and g.orelse is None]
-                edit.delete(alone[0] if alone else statement)
-    return edit
-
-
-def _dropped(caches: dict[str, Holder], path: str, found_as: str) -> list[str]:
-    return [path + (".clear()" if caches[found_as].container == "dict" else " = None")]
+def _uncached(case: Case, values: Sequence[Node]) -> Iterator[Edit]:
+    """Drop a lazily cached value after each step, or delete what keeps it."""
+    code, making = case.code, case.code.running(values[0].stack)
+    for scope, group in variables.by_frame(code, case.reuse.holders(values)):
+        caches = {h.path: ".clear()" if h.container == "dict" else " = None" for h in group}
+        end, paths = case.end_of_step(scope), list(filter(variables.is_attribute, caches))
+        if paths and end and any(code.enclosing(statement, cst.If) for statement in making[:1]):
+            for lines in loops.for_each(group, paths, lambda path, key: [path + caches[key]]):  # noqa: B023
+                yield Edit(code, "drop the cached value after each step").after(end, lines)
+    for holder in case.reuse.holders(values)[:4]:
+        for store in variables.stores(case, holder.path, holder.frame)[:2]:
+            if store not in making and code.scope(store) in map(code.scope, making):
+                kept = stepping.with_its_condition(code, store)
+                yield Edit(code, "compute it at each call, and do not keep it").delete(kept)
+    for function in map(code.scope, making):
+        for decorator in function.decorators if isinstance(function, cst.FunctionDef) else ():
+            if names.last_name(decorator.decorator) == "cached_property":
+                yield Edit(code).replace(decorator.decorator, "property")
+            elif any(names.mentions(code, decorator, name) for name in ("cache", "lru_cache")):
+                yield Edit(code).delete_line(decorator)

@@ -1,7 +1,7 @@
 """Wrap a value in `requires_grad_`, or update a leaf in place so that it stays one."""
 
 from collections.abc import Iterator
-from itertools import groupby, islice
+from itertools import islice, takewhile
 
 import libcst as cst
 
@@ -9,23 +9,19 @@ from autofix.flow import severing, variables
 from autofix.flow.case import Case
 from autofix.flow.graph import sources
 from autofix.flow.slice import Slice
-from autofix.model.trace import Stack
-from autofix.operators import spots, tensors
+from autofix.model.decision import Prediction
+from autofix.model.reference import DETACHED_FIRST
+from autofix.operators import spots
 from autofix.source import names, stepping
-from autofix.source.code import Statement
 from autofix.source.edit import Edit
-
-_COPIES = ("clone", "to", "cuda", "float", "double")
 
 
 def requiring(case: Case, part: Slice) -> Iterator[Edit]:
     """In the function that takes the derivative; else where the input, or its source, is made."""
-    code, fault = case.code, case.fault
-    if fault.kind == "no-graph" and part.stores:
-        edit = Edit(case.code, "let the optimized tensors require grad")
-        for value in filter(None, map(names.value_of, part.stores)):
-            edit.suffix(value, ".requires_grad_()")
-        yield edit
+    code, fault, edit = case.code, case.fault, Edit(case.code, "let the optimized tensors train")
+    for value in filter(None, map(names.value_of, part.stores)) if fault.kind == "no-graph" else ():
+        edit.suffix(value, ".requires_grad_()")
+    yield edit
     if fault.kind != "not-an-input" or not fault.needs_grad:
         return
     named = [spot for spot in case.provenance.aliases() if names.dotted(spot.expression)]
@@ -35,66 +31,67 @@ def requiring(case: Case, part: Slice) -> Iterator[Edit]:
         if spot.form != "tensor":
             lines = [f"for {item} in {path}:", f"\t{item}.requires_grad_()"]
         for start in names.definitions(code, path, value)[:1]:
-            yield Edit(case.code).after(start, lines)
+            yield Edit(code).after(start, lines)
         if first := variables.first_use(code, code.body(code.scope(value)), [path]):
-            yield Edit(case.code).before(first, lines)
+            yield Edit(code).before(first, lines)
     makers = (node for stack in fault.lineage for node in code.along(stack)[:1])
-    kept = (node for node in makers if names.value_of(code.statement(node)) is node)
-    for made in islice(dict.fromkeys(kept), 6):
-        yield Edit(case.code).suffix(made, ".requires_grad_()")
+    kept = dict.fromkeys(node for node in makers if names.value_of(code.statement(node)) is node)
+    yield from (Edit(code).suffix(made, ".requires_grad_()") for made in islice(kept, 6))
     yield from islice(spots.on_aliases(case, ".requires_grad_()"), 6)
+
+
+def detached_first(case: Case, part: Slice) -> Iterator[Edit]:
+    """For `requires_grad` that is set on a computed tensor, or a view that is detached in place."""
+    code, fault = case.code, case.fault
+    if fault.kind != "escape" or fault.name not in ("requires_grad_", "detach_"):
+        return
+    suffix = ".detach().requires_grad_()" if fault.wanted else ".detach()"
+    edits = list(islice(spots.on_aliases(case, ".detach()"), 3)) if fault.wanted else []
+    for statement in code.running(fault.stack)[:1]:
+        for call in names.calls(code, statement, fault.name):
+            owner, edit = names.receiver(call) or call, Edit(code)
+            is_bare = isinstance(statement, cst.Expr) and statement.value is call
+            assigned = f"{code.text(owner)} = " if is_bare else ""
+            edits.append(edit.replace(call, f"{assigned}{edit.operand(owner)}{suffix}"))
+        for target in names.targets(statement):
+            if isinstance(target, cst.Attribute) and target.attr.value == "requires_grad":
+                path = code.text(target.value)
+                edits.append(Edit(code).replace(statement, f"{path} = {path}{suffix}"))
+    yield from (edit.predicting(Prediction(DETACHED_FIRST)) for edit in edits)
 
 
 def make_leaf(case: Case, part: Slice) -> Iterator[Edit]:
     """Make a finished tensor the leaf, in place of the one that it was computed from."""
-    fault = case.fault
+    code, fault = case.code, case.fault
+    made = [value.stack for value in part.values if any(leaf.is_lost for leaf in sources([value]))]
     if fault.kind in ("not-a-leaf", "rebound") and not part.stores:
-        yield from _flagged_last(case, fault.made or fault.stack)
-    for value in part.values:
-        if any(leaf.is_lost for leaf in sources([value])):
-            yield from _flagged_last(case, value.stack)
-
-
-def _flagged_last(case: Case, made: Stack) -> Iterator[Edit]:
-    code, statement, edit = case.code, case.code.statement_at(made), Edit(case.code)
-    if not isinstance(statement, cst.Assign | cst.Return) or not statement.value:
-        return
-    if code.loops(statement):
-        return
-    value, calls = statement.value, code.find(statement.value, cst.Call)
-    flags = [(call, flag) for call in calls if (flag := names.keyword(call, "requires_grad"))]
-    if wrapped := next((c for c in calls if names.callee(c) == "Parameter" and c.args), None):
-        inner = code.respelled(value, {wrapped: edit.operand(wrapped.args[0].value)})
-        yield edit.replace(value, f"{code.text(wrapped.func)}({inner})")
-    elif flags:
-        for call, flag in flags:
-            edit.drop_argument(call, flag)
-        yield edit.suffix(value, ".requires_grad_()")
-    elif names.callee(value) in _COPIES or names.mentions(code, value, "requires_grad_"):
-        yield edit.suffix(value, ".detach().requires_grad_()")
+        made.insert(0, fault.made or fault.stack)
+    for statement, edit in ((code.statement_at(stack), Edit(code)) for stack in made):
+        if not isinstance(statement, cst.Assign | cst.Return) or code.loops(statement):
+            continue
+        value = statement.value or statement
+        calls = code.find(value, cst.Call)
+        flags = {call: flag for call in calls if (flag := names.keyword(call, "requires_grad"))}
+        if wrapped := next((c for c in names.calls(code, value, "Parameter") if c.args), None):
+            inner = code.respelled(value, {wrapped: edit.operand(wrapped.args[0].value)})
+            yield edit.replace(value, f"{code.text(wrapped.func)}({inner})")
+        elif flags or names.receiver(value):
+            for call, flag in flags.items():
+                edit.drop_argument(call, flag)
+            yield edit.suffix(value, ".requires_grad_()" if flags else ".detach().requires_grad_()")
 
 
 def in_place(case: Case, part: Slice) -> Iterator[Edit]:
-    """For `w = w - rate * w.grad`, and the like updates beside it."""
-    for statement in part.stores[:1]:
-        if case.fault.kind in ("rebound", "no-graph") and severing.replaces_itself(case, statement):
-            yield _updated_in_place(case, statement)
-
-
-def _updated_in_place(case: Case, statement: Statement) -> Edit:
-    code, edit, siblings = case.code, Edit(case.code), case.code.siblings(statement)
-
-    def is_update(other: Statement) -> bool:
-        reads_gradient = names.mentions(code, other, "grad")
-        return other is statement or (reads_gradient and severing.replaces_itself(case, other))
-
-    runs = (list(run) for _, run in groupby(siblings, is_update))
-    run = [s for s in next(run for run in runs if statement in run) if isinstance(s, cst.Assign)]
-    rest = code.statements(code.scope(statement))
-    clears = any(stepping.clearing(code, other) for other in rest)
-    lines = []
+    """For `w = w - rate * w.grad`, and the like updates below it."""
+    code, edit, lines = case.code, Edit(case.code), []
+    first = part.stores[0] if part.stores and case.fault.kind in ("rebound", "no-graph") else None
+    if first is None or not severing.replaces_itself(case, first):
+        return
+    later = takewhile(lambda s: severing.replaces_itself(case, s), code.below(first))
+    run = [first, *takewhile(lambda statement: names.mentions(code, statement, "grad"), later)]
+    clears = any(stepping.clearing(code, other) for other in code.statements(code.scope(first)))
     for update in run:
-        path, value = code.text(names.targets(update)[0]), update.value
+        path, value = code.text(names.targets(update)[0]), names.value_of(update) or update
         if isinstance(value, cst.BinaryOperation) and code.text(value.left) == path:
             symbol = code.text(value.operator).strip()
             lines.append(f"{path} {symbol}= {code.text(value.right, brackets=True)}")
@@ -103,6 +100,6 @@ def _updated_in_place(case: Case, statement: Statement) -> Edit:
         # The new tensor had no old gradient; the updated one must not keep its own.
         if f"{path}.grad" in code.text(value) and not clears:
             lines.append(f"{path}.grad = None")
-    if not names.is_unrecorded(code, statement):
-        lines = [tensors.no_grad(edit, statement), *("\t" + line for line in lines)]
-    return edit.rewrite(run, lines)
+    if not names.is_unrecorded(code, first):
+        lines = [f"with {edit.torch(first)}.no_grad():", *("\t" + line for line in lines)]
+    yield edit.rewrite(run, lines)

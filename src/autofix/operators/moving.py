@@ -1,18 +1,17 @@
 """Move a statement past the one that it conflicts with, or delete one that is repeated."""
 
 from collections.abc import Iterator
-from functools import cache
+from itertools import product, takewhile
 
 import libcst as cst
 
-from autofix.flow import optimizers, variables
+from autofix.flow import optimizers
 from autofix.flow.case import Case
 from autofix.flow.graph import parameters
 from autofix.flow.slice import Slice
 from autofix.flow.turns import Event, kind
 from autofix.model.decision import Prediction
 from autofix.model.reference import TOLERANT, Place, Reference
-from autofix.model.trace import Stack
 from autofix.operators import flags, routing
 from autofix.source import names, scopes
 from autofix.source.code import Code, Statement
@@ -24,96 +23,88 @@ _HANDLING = {"clip", "unscale", "read", "write"}
 
 def swapped(case: Case, part: Slice) -> Iterator[Edit]:
     """The later statement goes above the earlier one, or the earlier below the later."""
-    if part.homes and _reaches_the_step(case):
-        return
-    for early, late in part.conflicts:
-        for first, second in _in_one_block(case.code, early, late)[:2]:
-            if part.write:
-                yield Edit(case.code, "write before the tensor is read").move([first], second, True)
-            else:
-                yield from _swaps(case, part, first, second)
+    for first, second in [] if _reaches_the_step(case, part) else _conflicting(case.code, part):
+        if part.write:
+            yield Edit(case.code, "write before the tensor is read").move([first], second, True)
+        else:
+            yield from _swaps(case, part, first, second)
 
 
 def swapped_apart(case: Case, part: Slice) -> Iterator[Edit]:
     """The same, where the second loss would then reach the first one's step."""
-    if not part.homes or not _reaches_the_step(case):
-        return
-    for early, late in part.conflicts:
-        for first, second in _in_one_block(case.code, early, late)[:2]:
-            yield from (_restricted(edit, case, part) for edit in _swaps(case, part, first, second))
+    for first, second in _conflicting(case.code, part) if _reaches_the_step(case, part) else []:
+        for edit in _swaps(case, part, first, second):
+            routing.restrict(edit, case, case.fault.stack, part.homes[case.fault.stack])
+            flags.retaining(edit, case, part.passes)
+            yield edit.predicting(routing.routed(case, part.homes))
 
 
-def _reaches_the_step(case: Case) -> bool:
-    moved = {key for update in case.reuse.stepped_since for key in update.parameters}
-    return not moved.isdisjoint(parameters(case.fault.nodes))
+def _reaches_the_step(case: Case, part: Slice) -> bool:
+    moved = (key for update in case.reuse.stepped_since for key in update.parameters)
+    return bool(part.homes and part.conflicts and parameters(case.fault.nodes) & set(moved))
 
 
 def write_elsewhere(case: Case, part: Slice) -> Iterator[Edit]:
     """After the backward pass, or once before the first read."""
-    if part.write is None or not part.readers:
-        return
     code = case.code
-    writing = [code.statement(node) for node in code.along(part.write.stack)]
+    writing = code.running(part.write.stack) if part.write and part.readers else []
     for statement in writing:
-        rebinds = any(isinstance(target, cst.Name) for target in names.targets(statement))
-        end = variables.end_of_step(case, code.scope(statement))
-        if not rebinds or isinstance(statement, cst.AugAssign):
-            if end is not None and end is not statement and end in code.siblings(statement):
-                yield Edit(case.code, "write after the backward pass").move(
-                    [statement], end, after=True
-                )
+        end = case.end_of_step(code.scope(statement))
+        is_named = any(map(str.isidentifier, names.assigned(statement)))
+        rebinds = is_named and isinstance(statement, cst.Assign)
+        if end and end is not statement and end in code.siblings(statement) and not rebinds:
+            yield Edit(code, "write after the backward pass").move([statement], end, after=True)
     for depth, statement in enumerate(writing):
         local = names.reads(code, statement) & scopes.variables(code.scope(statement))
         for outer in writing[depth + 1 :][:2] if isinstance(statement, cst.Expr) else ():
             first = code.statement_at(part.readers[0], code.scope(outer))
             in_reach = code.source(statement) is code.source(outer)
-            if first not in (None, outer) and in_reach and local <= names.reads(code, outer):
-                assert first is not None
-                yield Edit(case.code, "write once, before the first read").move([statement], first)
+            in_reach &= local <= names.reads(code, outer)
+            if first and first is not outer and in_reach:
+                yield Edit(code, "write once, before the first read").move([statement], first)
 
 
 def flag_earlier(case: Case, part: Slice) -> Iterator[Edit]:
-    """Move `x.requires_grad_()` up to before the first use of `x`."""
-    code, fault = case.code, case.fault
-    for node in code.along(fault.stack) if fault.kind == "not-an-input" else ():
-        read = names.reads(code, node)
-        for statement in code.statements(code.scope(node)):
-            path = _made_to_require(code, statement)
-            if path in read and code.start(statement) < code.start(node):
-                if first := _first_use(code, path, statement):
-                    edit = Edit(case.code).blame(statement, "comes after the output was computed")
-                    yield edit.move([statement], first)
-        for call in code.find(node, cst.Call):
-            path = names.dotted(names.receiver(call))
-            if path and names.callee(call) == "requires_grad_":
-                if first := _first_use(code, path, code.statement(call)):
-                    yield Edit(case.code).before(first, [code.text(call)]).replace(call, path)
+    """Let an input require grad before its first use, and not only after it."""
+    code = case.code
+    for failing in code.running(case.fault.stack) if case.fault.kind == "not-an-input" else ():
+        for flagging, path in product((*code.above(failing), failing), names.reads(code, failing)):
+            is_set = f"{path}.requires_grad" in code.text(flagging)
+            is_set |= path in names.assigned(flagging) and "requires_grad" in code.text(flagging)
+            if is_set and (first := _first_use(code, path, flagging)):
+                edit = Edit(code).blame(flagging, "comes after the output was computed")
+                if flagging is not failing:
+                    yield edit.move([flagging], first)
+                else:
+                    yield edit.before(first, [f"{path}.requires_grad_()"])
+
+
+def _first_use(code: Code, path: str, later: Statement) -> Statement | None:
+    """The first statement of the same block that reads the value which `later` sees."""
+    since = takewhile(lambda s: path not in names.assigned(s), reversed(code.above(later)))
+    return [None, *(statement for statement in since if path in names.reads(code, statement))][-1]
 
 
 def repeat_deleted(case: Case, part: Slice) -> Iterator[Edit]:
     """Of two passes of one loss. The other fills every gradient, so all clearing comes first."""
     code = case.code
-    statements = [code.statement_at(stack) for stack in part.repeats]
-    if len(statements) == 2 and statements[0] and statements[1] in code.siblings(statements[0]):
-        early, late = statements[0], statements[1] or statements[0]
-        block = code.siblings(early)
-        between = block[block.index(early) + 1 : block.index(late)]
+    early, late = [code.statement_at(stack) for stack in part.repeats] or (None, None)
+    if early and late in code.below(early) and late:
+        between = code.between(early, late)
         stepped = {_called_on(code, statement, "step") for statement in between}
         clears = [s for s in between if _called_on(code, s, "zero_grad") not in {"", *stepped}]
-        edit = Edit(case.code).delete(late)
-        yield edit.move(clears, early) if clears else edit
+        yield Edit(code).delete(late).move(clears, early)
     # The statement that goes must be the call itself, and not a library's entry to all training.
-    for stack, statement in reversed(list(zip(part.repeats, statements, strict=True))):
-        if statement is not None and code.at(stack[-1]) is not None:
-            yield Edit(case.code).delete(statement)
+    for call in filter(None, (code.at(stack[-1]) for stack in reversed(part.repeats))):
+        yield Edit(code).delete(code.statement(call))
 
 
 def flag_deleted(case: Case, part: Slice) -> Iterator[Edit]:
     fault = case.fault
-    if fault.kind == "escape" and fault.name == "requires_grad_" and fault.wanted:
-        statement = case.code.statement_at(fault.stack)
-        if statement and not fault.again and len(case.code.find(statement, cst.Call)) <= 1:
-            yield Edit(case.code).delete(statement)
+    if fault.name == "requires_grad_" and fault.wanted and not fault.again:
+        for statement in case.code.running(fault.stack)[:1]:
+            if len(case.code.find(statement, cst.Call)) <= 1:
+                yield Edit(case.code).delete(statement)
 
 
 def store_deleted(case: Case, part: Slice) -> Iterator[Edit]:
@@ -123,142 +114,78 @@ def store_deleted(case: Case, part: Slice) -> Iterator[Edit]:
 
 def step_deleted(case: Case, part: Slice) -> Iterator[Edit]:
     """The first of two steps of one optimizer, and the clearing that follows it."""
-    code = case.code
-    for early, late in part.conflicts if part.passes and not part.homes else ():
-        for step, backward in _in_one_block(code, early, late)[:1]:
-            block = code.siblings(step)
-            between = block[block.index(step) + 1 : block.index(backward)]
-            clears = [
-                statement for statement in between if _called_on(code, statement, "zero_grad")
-            ]
-            title = "the original, with the first step's gradients handed on to the second"
-            merged = Reference(title, keep=True, copy=True, postponed=(Place(early),))
-            when = "if one step on both losses will do, where there were two"
-            edit = Edit(case.code).predicting(Prediction(merged, when=when))
-            if isinstance(step, cst.Expr):
-                yield flags.retaining(edit.delete(step, *clears), case, part.passes[0])
+    is_one_optimizer = part.passes and not part.homes
+    for step, backward in _conflicting(case.code, part)[:1] if is_one_optimizer else ():
+        clears = [s for s in case.code.between(step, backward) if names.called(s) == "zero_grad"]
+        title = "the original, with the first step's gradients handed on to the second"
+        merged = Reference(title, keep=True, copy=True, postponed=(Place(part.conflicts[0][0]),))
+        if isinstance(step, cst.Expr):
+            edit = Edit(case.code).delete(step, *clears).predicting(Prediction(merged))
+            yield flags.retaining(edit, case, part.passes)
 
 
 def step_after_its_loop(case: Case, part: Slice) -> Iterator[Edit]:
     """For a loop that steps on each of several losses, which one forward pass made before it."""
-    code, reuse = case.code, case.reuse
-    if case.fault.kind != "spoilt" or part.state or not reuse.stepped_since or not part.values:
-        return
-    step = code.statement_at(reuse.stepped_since[0].stack)
-    loops = code.loops(step) if step else []
-    if step is None or len(loops) < 2 or step not in code.body(loops[0]):
-        return
-    if any(code.contains(loops[1], node) for node in code.along(part.values[0].stack)):
-        when = "if one step on all of these losses will do, where each had its own"
-        edit = Edit(code).move([step], loops[0], after=True).predicting(Prediction(when=when))
-        clears = [s for s in code.body(loops[0]) if _called_on(code, s, "zero_grad")]
-        yield flags.retaining(
-            edit.move(clears, loops[0]) if clears else edit, case, reuse.passes[-1]
-        )
+    code, updates = case.code, case.reuse.stepped_since if part.values and not part.state else []
+    for step in code.running(updates[0].stack)[:1] if updates else ():
+        loops = code.loops(step)
+        is_shared = len(loops) > 1 and code.runs_in(loops[1], part.values[0].stack)
+        if is_shared and step in code.body(loops[0]):
+            clears = [s for s in code.body(loops[0]) if names.called(s) == "zero_grad"]
+            edit = Edit(code).move([step], loops[0], after=True).move(clears, loops[0])
+            when = "if one step on all of these losses will do, where each had its own"
+            flags.retaining(edit, case, case.reuse.passes[-1:])
+            yield edit.predicting(Prediction(when=when))
 
 
-def _in_one_block(code: Code, early: Stack, late: Stack) -> list[tuple[Statement, Statement]]:
-    pairs = (
-        code.meet(first, second)
-        for first in code.along(early)
-        for second in code.along(late)
-        if code.scope(first) is code.scope(second)
-    )
-    ordered = (pair for pair in pairs if pair and code.start(pair[0]) < code.start(pair[1]))
-    return [pair for pair in dict.fromkeys(ordered) if not _makes_the_input(code, *pair)]
-
-
-def _makes_the_input(code: Code, first: Statement, second: Statement) -> bool:
-    return bool(
-        {names.dotted(target) for target in names.targets(first)} & names.reads(code, second)
-    )
+def _conflicting(code: Code, part: Slice) -> list[tuple[Statement, Statement]]:
+    """In one block: a statement, and a later one that it comes too early for and does not feed."""
+    nodes = (pair for stacks in part.conflicts for pair in product(*map(code.along, stacks)))
+    pairs = filter(None, (code.meet(a, b) for a, b in nodes if code.scope(a) is code.scope(b)))
+    ordered = (pair for pair in dict.fromkeys(pairs) if code.start(pair[0]) < code.start(pair[1]))
+    return [(a, b) for a, b in ordered if names.reads(code, b).isdisjoint(names.assigned(a))][:2]
 
 
 def _swaps(case: Case, part: Slice, first: Statement, second: Statement) -> Iterator[Edit]:
-    code, block = case.code, case.code.siblings(first)
+    code, survey = case.code, case.survey(TOLERANT)
+    #: What each statement of the block does with gradients, in a run past the fault.
+    kinds = {statement: set[str]() for statement in code.siblings(first)}
+    events: list[Event] = [*survey.protocol.calls[:256], *survey.steps[:64]]
+    for stack, what in {(event.stack, kind(event)) for event in events}:
+        for statement in code.running_among(kinds, stack):
+            kinds[statement].add(what)
 
-    @cache
-    def kinds() -> dict[Statement, set[str]]:
-        """What each statement of the block does with gradients, in a run past the fault."""
-        survey, found = case.survey(TOLERANT), {statement: set[str]() for statement in block}
-        events: list[Event] = [*survey.protocol.calls[:256], *survey.steps[:64]]
-        for stack, what in {(event.stack, kind(event)) for event in events}:
-            for statement in filter(None, (code.lift(node, block) for node in code.along(stack))):
-                found[statement].add(what)
-        return found
+    def handles(statement: Statement) -> bool:
+        return bool(kinds[statement]) and kinds[statement] <= _HANDLING
 
-    def only(statement: Statement, allowed: set[str]) -> bool:
-        return bool(kinds()[statement]) and kinds()[statement] <= allowed
-
-    top, middle, bottom = block.index(first), block.index(second), block.index(second)
-    while top and isinstance(block[top - 1], cst.Expr) and only(block[top - 1], _HANDLING):
-        top -= 1
-    while bottom + 1 < len(block) and only(block[bottom + 1], _HANDLING):
-        bottom += 1
-    crossed, moving = block[top:middle], block[middle : bottom + 1]
+    above = takewhile(lambda s: isinstance(s, cst.Expr) and handles(s), reversed(code.above(first)))
+    stepping = [first, *above][::-1]
+    moving = [second, *takewhile(handles, code.below(second))]
+    crossed = stepping + code.between(first, second)
     if not names.fed_by(code, crossed, moving):
-        if part.passes and len(crossed) > 1 and only(crossed[-1], {"clear"}):
-            yield Edit(case.code).move(
-                block[top : block.index(first) + 1], block[bottom], after=True
-            )
-        yield Edit(case.code).move(moving, block[top])
+        if part.passes and len(crossed) > 1 and kinds[crossed[-1]] == {"clear"}:
+            yield Edit(code).move(stepping, moving[-1], after=True)
+        yield Edit(code).move(moving, crossed[0])
     elif len(moving) == 1:
         yield from _without_its_flag(case, second, crossed)
-    yield Edit(case.code).move([first], block[bottom], after=True)
-    stepping = [statement for statement in crossed if statement is first or kinds()[statement]]
-    yield Edit(case.code).move(stepping, block[bottom], after=True)
-
-
-def _restricted(edit: Edit, case: Case, part: Slice) -> Edit:
-    homes = part.homes
-    routing.restrict(edit, case, case.fault.stack, homes[case.fault.stack])
-    for earlier in part.passes[:1]:
-        flags.retaining(edit, case, earlier)
-    return edit.predicting(routing.routed(case, homes))
+    yield Edit(code).move([first], moving[-1], after=True)
+    yield Edit(code).move([s for s in crossed if s is first or kinds[s]], moving[-1], after=True)
 
 
 def _without_its_flag(case: Case, backward: Statement, crossed: list[Statement]) -> Iterator[Edit]:
     """For `retain_graph=flag`, where the code that the call moves above sets the flag."""
     code, call = case.code, optimizers.backward_call(case.code, case.fault.stack)
-    flag = call and code.statement(call) is backward and names.keyword(call, "retain_graph")
-    if not call or not flag:
-        return
-    name = names.dotted(flag.value)
-    assignments = (found for block in crossed for found in code.find(block, cst.Assign))
-    settings = [statement for statement in assignments if name in names.writes(code, statement)]
-    if settings and sum(names.dotted(u) == name for u in names.uses(code, code.scope(call))) == 1:
-        start, (low, high) = code.start(backward), Edit(case.code).argument_span(call, flag)
-        text = code.text(backward)
-        edit = Edit(case.code).before(crossed[0], [text[: low - start] + text[high - start :]])
-        yield edit.delete(backward, *settings)
+    if call and code.statement(call) is backward and (flag := names.keyword(call, "retain_graph")):
+        name = names.dotted(flag.value)
+        every = (found for statement in crossed for found in code.find(statement, cst.Assign))
+        settings = [statement for statement in every if name in names.writes(code, statement)]
+        if settings and [*map(names.dotted, names.uses(code, code.scope(call)))].count(name) == 1:
+            text, start = code.text(backward), code.start(backward)
+            low, high = Edit(code).argument_span(call, flag)
+            edit = Edit(code).before(crossed[0], [text[: low - start] + text[high - start :]])
+            yield edit.delete(backward, *settings)
 
 
 def _called_on(code: Code, statement: Statement, method: str) -> str:
-    call = names.value_of(statement)
-    owner = names.receiver(call) if names.callee(call) == method else None
+    owner = names.receiver(names.value_of(statement)) if names.called(statement) == method else None
     return code.text(owner) if owner else ""
-
-
-def _made_to_require(code: Code, statement: cst.BaseSmallStatement) -> str:
-    targets, value = names.targets(statement), names.value_of(statement)
-    if value is not None and not targets and names.callee(value) == "requires_grad_":
-        return names.dotted(names.receiver(value))
-    if isinstance(value, cst.Call) and len(targets) == 1:  # `x = x.clone().requires_grad_()`
-        path = names.dotted(targets[0])
-        is_flagged = names.callee(value) == "requires_grad_" or names.keyword(
-            value, "requires_grad"
-        )
-        return path if is_flagged and path in names.reads(code, value) else ""
-    path, _, attribute = names.dotted(targets[0] if targets else None).rpartition(".")
-    return path if attribute == "requires_grad" and names.dotted(value) == "True" else ""
-
-
-def _first_use(code: Code, path: str, later: Statement) -> Statement | None:
-    """The first statement of the same block that reads the value which `later` sees."""
-    siblings, first = code.siblings(later), None
-    for statement in reversed(siblings[: siblings.index(later)]):
-        if path in names.writes(code, statement):
-            break
-        if path in names.reads(code, statement):
-            first = statement
-    return first

@@ -5,13 +5,11 @@ from itertools import product
 
 import libcst as cst
 
-from autofix.flow import protocol
 from autofix.flow.case import Case
-from autofix.flow.protocol import SCALER_METHODS, Loop
+from autofix.flow.protocol import SCALER_CALLS, Loop
 from autofix.flow.slice import Slice
 from autofix.flow.turns import Event, Order, kind
 from autofix.model.decision import Prediction
-from autofix.model.protocol import Call
 from autofix.model.reference import Place
 from autofix.model.trace import BY_HAND, Stack, Step
 from autofix.source import names, stepping
@@ -43,15 +41,12 @@ class _Placing:
             return
         actions = {place.detail.action for place in self._due}
         if self._moved and actions <= {"clear"}:
-            yield Edit(self._case.code, "delete this call").delete(*self._moved)
+            yield Edit(self._code, "delete this call").delete(*self._moved)
         if not self._due:
             return
         action, number = self._due[0].detail[:2]
-        if action in ("scale", "scaled-step"):
-            yield self._through_the_scaler(action)
-            return
-        if number == BY_HAND:
-            yield self._zeroed_by_hand()
+        if action in ("scale", "scaled-step") or number == BY_HAND:
+            yield self._zeroed_by_hand() if number == BY_HAND else self._through_the_scaler(action)
             return
         yield from self._respelled(action, number)
         anchors = list({place.stack: place for place in self._due}.values())
@@ -63,9 +58,19 @@ class _Placing:
                     yield self._placed(points, line)
             if self._moved:
                 yield self._placed(points, "")
+        yield from self._in_callbacks()
+
+    def _in_callbacks(self) -> Iterator[Edit]:
+        """Where a library takes the step, it may call a method that the model can override."""
+        for name, parameters in reversed(self._case.trace.callbacks.items()):
+            for method in map(self._code.scope, self._moved[:1]):
+                if isinstance(method, cst.FunctionDef) and names.parameters(method)[:1] == ["self"]:
+                    lines = ["", f"def {name}({', '.join(parameters)}):"]
+                    lines += (f"\t{self._code.text(statement)}" for statement in self._moved)
+                    yield Edit(self._code).after(method, lines).delete(*self._moved)
 
     def _statement_of(self, event: Event) -> Statement | None:
-        if isinstance(event, Call) and event.kind in ("clear", "read", "write"):
+        if kind(event) in ("clear", "read", "write"):
             return self._loop.clearing(event)
         statement = self._loop.statement(event)
         if statement is None or isinstance(event, Step):
@@ -73,7 +78,7 @@ class _Placing:
         return stepping.with_its_condition(self._code, statement)
 
     def _placed(self, points: tuple[Point, ...], line: str) -> Edit:
-        edit = Edit(self._case.code)
+        edit = Edit(self._code)
         is_renamed = bool(line) and any(isinstance(e, Step) for e in self._order.misplaced)
         for statement, after in dict.fromkeys(points):
             if statement in self._moved and not is_renamed:
@@ -95,7 +100,7 @@ class _Placing:
         return [line]
 
     def _lines(self, action: str, number: int) -> list[str]:
-        spelt, scaler = protocol.spellings(self._loop, number)[:2], self._scaler()
+        spelt, scaler = self._loop.spellings(number)[:2], self._scaler()
         if action == "update":
             return [f"{scaler}.update()"] if scaler else []
         if action == "unscale":
@@ -107,21 +112,18 @@ class _Placing:
     def _respelled(self, action: str, number: int) -> Iterator[Edit]:
         """A call that lacks its brackets, or that is made on the wrong object."""
         code, method = self._code, _METHODS.get(action)
-        spelt = protocol.spellings(self._loop, number)
+        spelt = self._loop.spellings(number)
         for module in self._case.find(cst.Module, f".{method}") if method else ():
             for mention in stepping.never_called(code, module, method or ""):
                 if names.last_name(mention.value) in map(names.last_name, spelt):
-                    yield Edit(self._case.code).suffix(mention, "()")
+                    yield Edit(self._code).suffix(mention, "()")
         for event, name in product(self._order.misplaced[:1], spelt[:1]):
+            call = stepping.call_at(code, event.stack, "unscale_")
+            wrong = call.args[0].value if call and call.args else None
             if isinstance(event, Step) and event.optimizer != number:
                 wrong = stepping.stepped(code, event.stack)
-            elif kind(event) == "unscale":
-                call = stepping.call_at(code, event.stack, "unscale_")
-                wrong = call.args[0].value if call and call.args else None
-            else:
-                wrong = None
             if wrong is not None:
-                yield Edit(self._case.code).replace(wrong, name)
+                yield Edit(self._code).replace(wrong, name)
 
     def _points(self, place: Place) -> list[Point]:
         """Beside the anchor in each function that leads to it, and beside the loops round it."""
@@ -159,25 +161,22 @@ class _Placing:
 
     def _past_handling(self, statement: Statement) -> Statement:
         """The last of the conditions after it that would clip gradients under other settings."""
-        siblings = self._code.siblings(statement)
-        for later in siblings[siblings.index(statement) + 1 :]:
-            called = set(map(names.callee, self._code.find(later, cst.Call)))
-            if not isinstance(later, cst.If) or called & {"backward", "zero_grad"}:
+        code = self._code
+        for later in code.below(statement):
+            if not isinstance(later, cst.If) or names.calls(code, later, "backward", "zero_grad"):
                 break
-            if called & {"clip_grad_norm_", "clip_grad_value_", "all_reduce"}:
+            if names.calls(code, later, "clip_grad_norm_", "clip_grad_value_", "all_reduce"):
                 statement = later if later not in self._moved else statement
         return statement
 
     def _scaler(self) -> str:
-        for call in self._loop.trace.protocol.calls:
-            if call.kind in SCALER_METHODS:
-                spelt = stepping.call_at(self._code, call.stack, SCALER_METHODS[call.kind])
-                if owner := names.receiver(spelt):
-                    return self._code.text(owner)
-        return ""
+        stacks = (c.stack for c in self._loop.trace.protocol.calls if c.kind in SCALER_CALLS)
+        methods = ("scale", "unscale_", "step", "update")
+        calls = (stepping.call_at(self._code, stack, name) for stack in stacks for name in methods)
+        return next(map(self._code.text, filter(None, map(names.receiver, calls))), "")
 
     def _through_the_scaler(self, action: str) -> Edit:
-        code, edit, scaler = self._code, Edit(self._case.code), self._scaler()
+        code, edit, scaler = self._code, Edit(self._code), self._scaler()
         for place in (place for place in self._due if place.detail.action == action):
             call = stepping.call_at(code, place.stack, "backward" if action == "scale" else "step")
             owner = names.receiver(call)
@@ -194,7 +193,7 @@ class _Placing:
 
     def _zeroed_by_hand(self) -> Edit:
         """Zero each gradient after the last statement that updates a weight with it."""
-        code, edit = self._code, Edit(self._case.code)
+        code, edit = self._code, Edit(self._code)
         backward = code.innermost(self._due[0].stack)
         updates: dict[str, Statement] = {}
         for statement in code.statements(code.scope(backward)) if backward else ():

@@ -14,22 +14,16 @@ from autofix.source.edit import Edit
 
 def added_up(case: Case, part: Slice) -> Iterator[Edit]:
     """One pass for the losses of two."""
-    code = case.code
+    code, edit = case.code, Edit(case.code)
     if not part.passes or part.conflicts or case.fault.kind not in ("spoilt", "reduced-twice"):
         return
-    one, two = (optimizers.backward_call(code, e.stack) for e in (part.passes[0], case.fault))
-    if not all(call and names.callee(call) == "backward" and not call.args for call in (one, two)):
-        return
-    if one and two and (loss := names.receiver(one)) and (other := names.receiver(two)):
-        early, late, edit = code.statement(one), code.statement(two), Edit(case.code)
-        loop = code.parent(code.block(early))
-        if early is not late and late in code.siblings(early):
-            total = f"({_summand(edit, loss)} + {_summand(edit, other)})"
-            yield edit.delete(early).splice(two, *code.span(other, brackets=True), total)
-        elif isinstance(loop, cst.For) and code.body(loop) == [early]:
-            item, every = code.text(loop.target), code.text(loop.iter)
-            terms = every if item == code.text(loss) else f"{code.text(loss)} for {item} in {every}"
-            yield edit.rewrite([loop], [f"sum({terms}).backward()"])
+    calls = (optimizers.backward_call(code, e.stack) for e in (part.passes[0], case.fault))
+    plain = [call for call in calls if call and names.callee(call) == "backward" and not call.args]
+    if len(losses := list(filter(None, map(names.receiver, plain)))) == 2:
+        early, late = map(code.statement, losses)
+        if late in code.below(early):
+            total = f"({_summand(edit, losses[0])} + {_summand(edit, losses[1])})"
+            yield edit.delete(early).splice(late, *code.span(losses[1], brackets=True), total)
 
 
 def _summand(edit: Edit, value: cst.BaseExpression) -> str:

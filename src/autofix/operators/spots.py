@@ -1,12 +1,13 @@
 """The expressions that may be wrapped in a call, and where a `detach` cuts a given part off."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 
 import libcst as cst
 
 from autofix.flow.case import Case
 from autofix.flow.graph import sources
-from autofix.flow.provenance import Spot
+from autofix.flow.provenance import Spot as Spot
 from autofix.model.trace import Node, Operation
 from autofix.operators import tensors
 from autofix.source import names
@@ -24,17 +25,24 @@ def of(case: Case, values: Iterable[Node]) -> list[Spot]:
     return spots
 
 
-def cutting_off(case: Case, values: Iterable[Node]) -> Iterator[list[Spot]]:
+def best_first(case: Case, values: Iterable[Node]) -> list[Spot]:
+    return sorted(of(case, values), key=lambda spot: awkwardness(case, spot))
+
+
+def cut_off(case: Case, values: Sequence[Node], most: int, label: str = "") -> Iterator[Edit]:
+    return (detached(case, plan, label) for plan in islice(_cutting_off(case, values), most))
+
+
+def _cutting_off(case: Case, values: Sequence[Node]) -> Iterator[list[Spot]]:
     """Sets of spots at which to detach, so that the loss reaches no leaf through these values.
 
     The earliest place comes first, as no graph is then built for all that follows it. Places that
     the rest of the loss goes through as well come last.
     """
-    values = list(values)
     behind = sources(values)
     leaves = {node for node in behind if not node.inputs}
-    rest = sources((node for node in case.fault.nodes if not node.users), cut=set(values))
-    spots = sorted(of(case, behind), key=lambda spot: awkwardness(case, spot))
+    rest = sources(case.fault.roots, cut=set(values))
+    spots = best_first(case, behind)
 
     def left(plan: Iterable[Spot]) -> int:
         return len(leaves & sources(values, cut={node for spot in plan for node in spot.nodes}))
@@ -59,14 +67,15 @@ def cutting_off(case: Case, values: Iterable[Node]) -> Iterator[list[Spot]]:
         yield from several(spots)
 
 
-def where_read(case: Case, values: list[Node], readers: list[Node]) -> Iterator[list[Spot]]:
-    """In the calls that lead to these readers, innermost first. Other readers keep the graph."""
-    found = of(case, values)
-    chains = [case.code.along(reader.stack) for reader in readers]
+def where_read(
+    case: Case, values: list[Node], is_wanted: Callable[[Node], bool], label: str = ""
+) -> Iterator[Edit]:
+    """Detach in the calls that lead to the wanted users, innermost first. Others keep the graph."""
+    chains = [case.code.along(u.stack) for value in values for u in value.users if is_wanted(u)]
     for depth in range(min(3, min(map(len, chains), default=0))):
-        plan = inside(case, found, [chain[depth] for chain in chains])
+        plan = inside(case, of(case, values), [chain[depth] for chain in chains])
         if set(values) <= {node for spot in plan for node in spot.nodes}:
-            yield plan
+            yield detached(case, plan, label)
 
 
 def inside(case: Case, spots: Iterable[Spot], places: Iterable[cst.CSTNode]) -> list[Spot]:
@@ -131,9 +140,7 @@ def may_wrap(case: Case, spot: Spot) -> bool:
         return False  # its parts are spots of their own
     if isinstance(parent, cst.Expr | cst.Comparison | cst.ComparisonTarget | cst.If | cst.Assert):
         return False
-    if any(
-        code.contains(target, expression) for target in names.changed(code.statement(expression))
-    ):
+    if any(code.contains(t, expression) for t in names.changed(code.statement(expression))):
         return False
     if isinstance(parent, cst.Attribute):
         call, method = code.parent(parent), parent.attr.value

@@ -7,11 +7,9 @@ from autofix.source.code import Node
 from autofix.source.edit import Edit
 
 _FRESH = {"zero_": "zeros_like", "fill_": "full_like"}
-_RANDOM = {"normal_": "randn_like", "uniform_": "rand_like"}
-_ONLY_IN_PLACE = frozenset(
-    """normal_ uniform_ random_ exponential_ bernoulli_ fill_diagonal_ resize_ resize_as_ set_
-    cauchy_ geometric_ log_normal_""".split()
-)
+#: These have no twin without the underscore.
+_ONLY_IN_PLACE = """normal_ uniform_ random_ exponential_ bernoulli_ fill_diagonal_ resize_ set_
+    resize_as_ cauchy_ geometric_ log_normal_""".split()
 
 
 def detached(path: str, form: str, level: int = 0) -> str | None:
@@ -21,10 +19,8 @@ def detached(path: str, form: str, level: int = 0) -> str | None:
         return f"{path}.detach()"
     if outer == "mixed":
         kind, _, forms = inner.partition(" ")
-        parts = [
-            detached(f"{path}[{i}]", each, level) or f"{path}[{i}]"
-            for i, each in enumerate(forms.split("|"))
-        ]
+        items = {f"{path}[{index}]": own for index, own in enumerate(forms.split("|"))}
+        parts = [detached(item, own, level) or item for item, own in items.items()]
         return ("[{}]" if kind == "list" else "({})").format(", ".join(parts))
     if outer == "optional":
         value = detached(path, inner, level)
@@ -49,15 +45,8 @@ def detach_value(edit: Edit, value: cst.BaseExpression, form: str) -> Edit:
         return edit.suffix(value, ".detach()")
     text = detached(edit.operand(value), form)
     is_repeated = text is None or form.startswith("mixed") or "type(" in text
-    return (
-        edit.replace(value, text)
-        if text and (names.dotted(value) or not is_repeated)
-        else edit.void()
-    )
-
-
-def no_grad(edit: Edit, near: Node) -> str:
-    return f"with {edit.torch(near)}.no_grad():"
+    is_safe = names.dotted(value) or not is_repeated
+    return edit.replace(value, text) if text and is_safe else edit.void()
 
 
 def out_of_place(edit: Edit, node: Node) -> Edit:
@@ -93,23 +82,20 @@ def _pure_call(edit: Edit, call: cst.Call) -> Edit:
     code, method, owner = edit.code, names.callee(call), names.receiver(call)
     if argument := names.keyword(call, "inplace") or names.keyword(call, "out"):
         return edit.drop_argument(call, argument)
-    arguments = [code.text(each.value, brackets=True) for each in call.args]
     if owner is not None and not writes.is_function(code, owner):
-        subject = code.text(owner)
-        if method in _FRESH or (method in _RANDOM and not arguments):
-            maker = f"{edit.torch(call)}.{(_FRESH | _RANDOM)[method]}"
-            return edit.replace(call, f"{maker}({', '.join([subject, *arguments])})")
+        arguments = [code.text(owner), *(code.text(a.value, brackets=True) for a in call.args)]
+        if method in _FRESH:
+            maker = f"{edit.torch(call)}.{_FRESH[method]}"
+            return edit.replace(call, f"{maker}({', '.join(arguments)})")
         if method == "copy_":
             return edit.replace(call, f"{edit.operand(call.args[0].value)}.clone()")
         if method in _ONLY_IN_PLACE:
             return edit.suffix(owner, ".clone()")
     name = call.func.attr if isinstance(call.func, cst.Attribute) else call.func
     edit.replace(name, method[:-1])
-    return (
+    if isinstance(owner, cst.Call) and writes.target(code, owner):
         _pure_call(edit, owner)
-        if isinstance(owner, cst.Call) and writes.target(code, owner)
-        else edit
-    )
+    return edit
 
 
 def clone_first(edit: Edit, node: Node) -> Edit:

@@ -1,7 +1,5 @@
 """Respell an expression without its conversions to constants, numbers and arrays."""
 
-import re
-
 import libcst as cst
 
 from autofix.model.trace import Cut
@@ -11,17 +9,11 @@ from autofix.source.edit import Edit
 
 _CONVERTS = frozenset({"detach", "numpy", "item", "tolist"})
 _NUMERIC = frozenset({"numpy", "math"})
-
-
 _CONSTRUCTS = "tensor as_tensor from_numpy Variable Tensor FloatTensor DoubleTensor".split()
 _LISTS = cst.List | cst.Tuple
-
-
 #: NumPy and math functions that torch has under the same name and meaning.
-_SAME_IN_TORCH = frozenset(
-    """exp log log2 log10 log1p expm1 sqrt square abs sin cos tan tanh sinh cosh arctan arctan2 mean
-    sum clip maximum minimum where diff cumsum matmul stack concatenate""".split()
-)
+_SAME_IN_TORCH = """exp log log2 log10 log1p expm1 sqrt square abs sin cos tan tanh sinh cosh mean
+    arctan arctan2 sum clip maximum minimum where diff cumsum matmul stack concatenate""".split()
 
 
 def unconverted(edit: Edit, value: Node, cuts: list[Cut]) -> str:
@@ -126,11 +118,9 @@ class _Unconverter:
 
     def _constructed(self, call: cst.Call) -> str:
         code, given = self.code, call.args[0].value
-        dtype, cast = (
-            names.keyword(call, "dtype"),
-            ".float()" * (names.callee(call) == "FloatTensor"),
-        )
-        cast = f".to({code.text(dtype.value)})" if dtype else cast
+        cast = ".float()" if names.callee(call) == "FloatTensor" else ""
+        if dtype := names.keyword(call, "dtype"):
+            cast = f".to({code.text(dtype.value)})"
         layout = self.given.get(call) or self.given.get(code.statement(call))
         if not layout and not self._is_list(given):
             return self._operand(given) + cast
@@ -145,10 +135,7 @@ class _Unconverter:
             placed = f", device={code.text(device.value)}" if device else ""
             item = f"as_tensor(t{placed})" if layout == "mixed" else "stack(t)"
             return f"{torch}.stack([{torch}.{item} for t in {self.text(given)}]){cast}"
-        items = self.text(given)
-        if same := re.fullmatch(r"\[(\w+) for \1 in (\w+)\]", items):
-            items = f"list({same[2]})"
-        return f"{torch}.stack({items}){cast}"
+        return f"{torch}.stack({self.text(given)}){cast}"
 
     def _stacked(self, node: Node, torch: str, beside: Node | None) -> str:
         if isinstance(node, cst.List | cst.Tuple):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from autofix.model.decision import Level, Standing
+from autofix.model.decision import Level
 from autofix.model.report import Choice
 from autofix.report.wording import listed
 from autofix.search.fix import Fix
@@ -35,8 +35,7 @@ def telling_fix(search: Search, solution: Solution, every: list[Solution]) -> Fi
     """The one in which a solution differs from the others; else the one that is most in doubt."""
     shared = set.intersection(*(set(other.fixes) for other in every))
     own = [fix for fix in solution.fixes if fix not in shared] or solution.fixes
-    doubted = (fix for fix in own if search.way_of(fix).standing is not Standing.SOUND)
-    return next(doubted, own[0])
+    return next((fix for fix in search.in_doubt(solution) if fix in own), own[0])
 
 
 def when(fix: Fix) -> str:

@@ -26,7 +26,6 @@ _MOST_REJECTED = 3
 def finding(
     problem: Problem,
     fix: Fix | None = None,
-    alternatives: Sequence[Attempt] = (),
     notes: Sequence[str] = (),
     offered: Sequence[Solution] = (),
 ) -> Finding:
@@ -60,7 +59,6 @@ def finding(
         fix=fix.candidate.title if fix else "",
         notes=(*said, *notes),
         rejected=tuple(rejected.values())[:_MOST_REJECTED],
-        alternatives=tuple(alternatives),
         mendable=is_untried and generating.has_edit(problem),
     )
 
@@ -99,3 +97,13 @@ def how_far(run: Run, whose: str = "The script") -> str:
     if not seen.clean:
         return f"{whose} fails after {passes}."
     return f"{whose} was stopped after {passes} and {seen.seconds:.0f} s of training."
+
+
+def why_inconclusive(run: Run) -> str:
+    """For a run with no autograd fault: why it vouches for nothing; "" if it is healthy."""
+    if not run.trace.clean:
+        reason = run.trace.failure.rstrip(".")
+        after = f" {how_far(run, 'It')}" if run.trace.passes else ""
+        return f"{reason[0].upper()}{reason[1:]}.{after}"
+    after = f" It caught and printed {caught.error}." if (caught := cut_short_by(run)) else ""
+    return "" if run.trace.passes else f"The script never reached a backward pass.{after}"

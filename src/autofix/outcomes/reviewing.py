@@ -9,8 +9,8 @@ from autofix.model.reference import KEEP_GRAPHS, UNCHANGED
 from autofix.model.report import Report, Status, Verification
 from autofix.options import Options
 from autofix.outcomes import choices
-from autofix.outcomes.findings import describe, finding, how_far
-from autofix.outcomes.mending import is_repeatable, ways_to_mend, why_inconclusive
+from autofix.outcomes.findings import describe, finding, how_far, why_inconclusive
+from autofix.outcomes.mending import is_repeatable, ways_to_mend
 from autofix.search import screening
 from autofix.search.searching import Search, Solution, like
 from autofix.source.code import Code
@@ -103,7 +103,7 @@ class _Review:
             return not (self._options.unsafe_fixes and self.problems)
         symptom = self._error.symptom
         against = (e for e in symptom.evidence if e.favours is not Effect.SAME)
-        is_doubted = any(piece.kind.weight > Weight.HINT for piece in against)
+        is_doubted = any(piece.weight > Weight.HINT for piece in against)
         return symptom.concerns <= Level.OUTPUT and not is_doubted
 
     def _beside_the_survivors(self, exact: Verdict) -> _Ruling:
@@ -172,7 +172,7 @@ class _Review:
     def _solutions(self) -> Iterator[tuple[Solution, int | None]]:
         """Each with its number as a choice. Lazily, as most patches train like the first."""
         search, seen = self.search, set()
-        offered = ways_to_mend(search, self._first, self._error, self._options)
+        offered = ways_to_mend(search, self._first, self._error)
         others: list[Iterator[Solution]] = [
             *(search.solutions(problem, Standing.RULED_OUT) for problem in self.problems),
             map(search.mend_warnings, offered),
@@ -213,7 +213,7 @@ class _Review:
 
     def _ruled_out_by(self) -> str:
         evidence = self._error.symptom.evidence if self._error else ()
-        decisive = (e for e in evidence if e.kind.weight is Weight.DECIDES and e.kind.rules_out)
+        decisive = (e for e in evidence if e.weight is Weight.DECIDES and e.rules_out)
         return next((piece.text for piece in decisive if piece.favours is not Effect.SAME), "")
 
     def _only_keeps_the_graph(self) -> bool:
@@ -227,7 +227,7 @@ class _Review:
 
         def is_certain(problem: Problem) -> bool:
             symptom = problem.symptom
-            decided = {e.favours for e in symptom.evidence if e.kind.weight is Weight.DECIDES}
+            decided = {e.favours for e in symptom.evidence if e.weight is Weight.DECIDES}
             has_no_rival = symptom.concerns <= Level.OUTPUT and len(symptom.when) <= 1
             return decided == {Effect.SAME} or (has_no_rival and not symptom.evidence)
 

@@ -68,7 +68,7 @@ ERROR_TEXTS: dict[str, tuple[str, ...]] = {
 
 
 def rules() -> list[str]:
-    return sorted(path.parent.name.replace("_", "-") for path in FOLDER.glob("*/page.md"))
+    return sorted(path.stem.replace("_", "-") for path in FOLDER.glob("*.md"))
 
 
 def page(rule: str) -> str:
@@ -76,7 +76,7 @@ def page(rule: str) -> str:
     if rule not in (known := rules()):
         guess = "".join(f" (did you mean {name}?)" for name in get_close_matches(rule, known, 1))
         raise UsageError(f"unknown rule {rule!r}{guess}; the rules are: {', '.join(known)}")
-    return (FOLDER / rule.replace("-", "_") / "page.md").read_text(encoding="utf-8")
+    return (FOLDER / f"{rule.replace('-', '_')}.md").read_text(encoding="utf-8")
 
 
 def rules_raising(error: str) -> list[str]:

@@ -13,7 +13,8 @@ from autofix.source.code import Site
 class Symptom:
     """What is wrong, where, and what took part. An edit mends it if its run shows it no more."""
 
-    rule: str
+    #: The registry fills this in.
+    rule: str = ""
     message: str
     cause: Site
     related: Sequence[Site] = ()
@@ -30,3 +31,10 @@ class Symptom:
     advice: str = ""
     #: How much of the fault is left, where one cause takes several edits.
     extent: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Warned(Symptom):
+    """A fault that the script may live with. Only `--unsafe-fixes` mends it."""
+
+    severity: Literal["error", "warning"] = "warning"

@@ -1,5 +1,4 @@
-"""A step between a forward pass and its backward pass: `stale-weights` if that raises, else
-`hidden-early-step`."""
+"""A step between a forward pass and its backward pass. Two rules share this symptom."""
 
 from dataclasses import replace
 
@@ -13,56 +12,34 @@ from autofix.model.reference import TOLERANT
 from autofix.model.trace import BY_HAND, Node, Update
 from autofix.rules.base import Symptom
 
+_WHEN = {Effect.RECOMPUTE: "to train against the updated network"}
+_WHEN |= dict.fromkeys((Effect.REORDER, Effect.APART), "to update both networks at once")
+
 
 def of_update(case: Case) -> Symptom:
     code, reuse = case.code, case.reuse
     update = min((u for node in reuse.spoilt if (u := reuse.update_of(node))), key=lambda u: u.time)
-    writes = [
-        write for node in reuse.spoilt for write in node.writes if update.optimizer == BY_HAND
-    ]
-    stepping = writes[0].stack if writes else update.stack
-    latest = max(reuse.spoilt, key=lambda node: node.time)
+    writes = [write for node in reuse.spoilt for write in node.writes]
+    stepping = writes[0].stack if writes and update.optimizer == BY_HAND else update.stack
     part = Slice(values=_computed_before(case, update), conflicts=[(stepping, case.fault.stack)])
-    home: set[int] = set()
-    if intent.follows_a_pass(case, update):
-        home = _own_optimizers(case, update)
-        part = replace(part, passes=[reuse.pass_before(update)])
-    if home:
-        first, homes = part.passes[0], {case.fault.stack: home}
-        users = optimizers.fed_by(case.survey(TOLERANT), case.trace.passes.index(first))
-        if home & users and first.stack != case.fault.stack:  # the first loss strays too
-            homes[first.stack] = {update.optimizer}
-        part = replace(part, homes=homes)
-    if home and optimizers.repeats_a_loss(case):
-        first = reuse.passes[reuse.repeated_loss.passes[0]]
-        part = replace(part, repeats=[first.stack, case.fault.stack])
-    evidence = list(intent.weigh(case, update, home))
-    concerns = Level.TIMING
-    if any(piece.favours is Effect.REORDER for piece in evidence):
-        concerns, part = Level.PATHS, Slice(values=part.values, conflicts=part.conflicts)
-    elif update.optimizer == BY_HAND:  # no run holds such weights still
-        concerns = Level.VALUES
-    when = {
-        Effect.RECOMPUTE: "to train against the updated network",
-        Effect.REORDER: "to update both networks at once",
-        Effect.APART: "to update both networks at once",
-    }
-    if not home:
-        when[Effect.DROP] = "if one step on both losses will do, where there were two"
+    home = _own_optimizers(case, update) if intent.follows_a_pass(case, update) else set()
+    evidence, concerns = intent.weigh(case, update, home), Level.PATHS
+    if not any(piece.favours is Effect.REORDER for piece in evidence):
+        part = _with_passes(case, part, update, home)
+        # No run holds weights still that are updated by hand.
+        concerns = Level.VALUES if update.optimizer == BY_HAND else Level.TIMING
     question = "Should the second loss see the weights before or after the step?"
-    if any(piece.kind.weight is Weight.DECIDES for piece in evidence):
+    when = _WHEN if home else _WHEN | {Effect.DROP: "if one step on both losses will do"}
+    if any(piece.weight is Weight.DECIDES for piece in evidence):
         when = {}
-    elif any(piece.kind is intent.SERVES_OTHERS for piece in evidence):
+    elif intent.SERVES_OTHERS in evidence:
         question = "Should this loss train every network that it reaches?"
         when = {Effect.SAME: "if it should"}
+    made = code.site(max(reuse.spoilt, key=lambda n: n.time).stack, "computed with the old weights")
     return Symptom(
-        rule="stale-weights",
         message="the optimizer steps between a forward pass and its backward pass",
         cause=code.site(stepping, "changes the weights"),
-        related=[
-            code.site(latest.stack, "computed with the old weights"),
-            code.site(case.fault.stack, "needs them as they were"),
-        ],
+        related=[made, code.site(case.fault.stack, "needs them as they were")],
         slice=part,
         concerns=concerns,
         evidence=evidence,
@@ -72,24 +49,30 @@ def of_update(case: Case) -> Symptom:
     )
 
 
+def _with_passes(case: Case, part: Slice, update: Update, home: set[int]) -> Slice:
+    reuse, failing, first = case.reuse, case.fault.stack, case.reuse.pass_before(update)
+    homes = {failing: home} if home else {}
+    users = optimizers.fed_by(case.survey(TOLERANT), case.trace.passes.index(first))
+    if home & users and first.stack != failing:  # the first loss strays too
+        homes[first.stack] = {update.optimizer}
+    if home and optimizers.repeats_a_loss(case):
+        part = replace(part, repeats=[reuse.passes[reuse.repeated_loss.passes[0]].stack, failing])
+    return replace(part, passes=[first], homes=homes)
+
+
 def _own_optimizers(case: Case, update: Update) -> set[int]:
     """Those that the failing loss is for, if the step that came too early is another's."""
-    trace = case.trace
-    reached = trace.optimizers(parameters(case.fault.nodes))
+    trace, keys = case.trace, parameters(case.fault.nodes)
+    reached = trace.optimizers(keys)
     home = (optimizers.steps_after(case.survey(TOLERANT), case.fault.passes) & reached) or reached
-    own = parameters(node for node in case.fault.nodes if trace.optimizers([node.parameter]) & home)
-    by_hand = update.optimizer == BY_HAND and not own.isdisjoint(update.parameters)
-    return set() if by_hand or update.optimizer in home else home
+    is_own = update.optimizer == BY_HAND and home & trace.optimizers(keys & set(update.parameters))
+    return set() if is_own or update.optimizer in home else home
 
 
 def _computed_before(case: Case, update: Update) -> list[Node]:
     """What the loss has from the weights that this step, and those next to it, have changed."""
     moved = {key for step in (update, *case.reuse.stepped_since) for key in step.parameters}
     stale = uses(node for node in case.fault.nodes if node.parameter in moved)
+    made = (n for n in case.fault.nodes if n in stale and n.operation and n.time < update.time)
     # Autocast shares one cast of each weight among all its uses, so the cast marks no statement.
-    return [
-        node
-        for node in case.fault.nodes
-        if node in stale and node.operation and node.time < update.time
-        if not (node.kind == "ToCopy" and node.inputs[0].parameter)
-    ]
+    return [node for node in made if not (node.kind == "ToCopy" and node.inputs[0].parameter)]

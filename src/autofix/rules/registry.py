@@ -1,35 +1,34 @@
-"""Find the rules: each folder with a page holds one. Their order does not matter.
+"""Find the rules: each module that has a page beside it. Their order does not matter.
 
-A rule's `rule.py` has `diagnose(case)`, for a run that raised, or `inspect(case)`, for faults that
-raise nothing, or both. No two rules diagnose the same fault.
+A rule has `diagnose(case)`, for a run that raised, or `inspect(case)`, for faults that raise
+nothing, or both. No two rules diagnose the same fault.
 """
 
-from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 from autofix.flow.case import Case
+from autofix.report import pages
 from autofix.rules.base import Symptom
 
 
 @cache
-def _functions(name: str) -> list[Callable[[Case], Any]]:
-    folders = sorted(page.parent.name for page in Path(__file__).parent.glob("*/page.md"))
-    modules = (import_module(f"autofix.rules.{folder}.rule") for folder in folders)
-    return [getattr(module, name) for module in modules if hasattr(module, name)]
+def _having(function: str) -> dict[str, Any]:
+    every = {r: import_module(f"autofix.rules.{r.replace('-', '_')}") for r in pages.rules()}
+    return {name: vars(rule)[function] for name, rule in every.items() if function in vars(rule)}
 
 
 def error(case: Case) -> Symptom | None:
     """The cause of the run's fault; None if it has none, or it turns out not to be autograd's."""
-    if case.trace.fault is None:
-        return None
-    found: Symptom | None = next(
-        filter(None, (each(case) for each in _functions("diagnose"))), None
-    )
-    return found
+    for name, diagnose in _having("diagnose").items() if case.trace.fault else ():
+        symptom: Symptom | None = diagnose(case)
+        if symptom is not None:
+            return replace(symptom, rule=name)
+    return None
 
 
 def quiet_faults(case: Case) -> list[Symptom]:
-    return [found for inspect in _functions("inspect") for found in inspect(case)]
+    rules = _having("inspect").items()
+    return [replace(symptom, rule=name) for name, inspect in rules for symptom in inspect(case)]

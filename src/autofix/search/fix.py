@@ -114,9 +114,8 @@ class Fix:
 
     @property
     def _meets_its_like(self) -> bool:
-        return (
-            self.following is not None and self.following.symptom.rule == self.problem.symptom.rule
-        )
+        following = self.following and self.following.symptom.rule
+        return following == self.problem.symptom.rule
 
     @property
     def _cuts_a_term(self) -> bool:

@@ -57,7 +57,7 @@ class Stage:
         evidence = self.problem.symptom.evidence
 
         def support(operator: Operator) -> tuple[bool, int]:
-            weights = (e.kind.weight for e in evidence if e.favours is operator.effect)
+            weights = (e.weight for e in evidence if e.favours is operator.effect)
             return operator.effect is wanted, max(weights, default=0)
 
         for operator in sorted(OPERATORS, key=support, reverse=True):

@@ -17,12 +17,8 @@ from autofix.verify import reach, verifier
 from autofix.verify.verifier import Verdict
 
 #: A crash that was not traced, a gradient that is not finite, or a crash only when compiled.
-_MAY_BE_THE_NEXT_FAULT = {
-    verifier.COMPLETES,
-    verifier.COMPARABLE,
-    verifier.COMPILES,
-    verifier.FINITE,
-}
+_MAY_BE_THE_NEXT_FAULT = {verifier.COMPLETES, verifier.COMPARABLE}
+_MAY_BE_THE_NEXT_FAULT |= {verifier.COMPILES, verifier.FINITE}
 
 
 class Rejected(Exception):
@@ -105,9 +101,8 @@ class Screen:
             raise Rejected(verdict.objection if verdict else f"fails: {run.trace.failure}")
         if verdict.objection:
             raise Rejected(verdict.objection, verdict)
-        if problem.symptom.severity == "warning" and self._like(problem, run) >= self._like(
-            problem, problem.run
-        ):
+        is_warning = problem.symptom.severity == "warning"
+        if is_warning and self._like(problem, run) >= self._like(problem, problem.run):
             raise Rejected("leaves the fault as it was")
         return Fix(problem, candidate, link, run, verdict, proof.trace_past(run, UNCHANGED), None)
 

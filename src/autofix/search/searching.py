@@ -36,14 +36,17 @@ class Solution:
     #: The patch that was screened, if this one leaves out edits of it that made no difference.
     unpruned: "Solution | None" = None
 
+    @property
+    def by_fault(self) -> list[Fix]:
+        """The first edit for each fault, of which some take several."""
+        return list({fix.problem.identity: fix for fix in reversed(self.fixes)}.values())[::-1]
+
 
 class Search:
-    def __init__(
-        self, trials: Trials, options: Options, code: Code, thorough: bool = False
-    ) -> None:
+    def __init__(self, trials: Trials, options: Options, code: Code, thorough: bool = False):
         """Unless it is `thorough`, its solutions must still be `proved`."""
-        self._trials, self.diagnoser = trials, Diagnoser(trials, options, code)
-        self.screen = Screen(trials, self.diagnoser, thorough)
+        self.trials, self.diagnoser = trials, Diagnoser(trials, options, code)
+        self.options, self.screen = options, Screen(trials, self.diagnoser, thorough)
         self._stages: dict[Problem, Stage] = {}
         self._began = trials.count
         self._seconds = options.timeout or SECONDS_TO_TRAIN
@@ -65,6 +68,9 @@ class Search:
     def earlier(self, problem: Problem) -> tuple[Fix, ...]:
         return self._stages[problem].earlier
 
+    def in_doubt(self, solution: Solution) -> list[Fix]:
+        return [fix for fix in solution.fixes if self.way_of(fix).standing is not Standing.SOUND]
+
     def standing(self, solution: Solution) -> Standing:
         return min((self.way_of(fix).standing for fix in solution.fixes), default=Standing.SOUND)
 
@@ -83,7 +89,7 @@ class Search:
                 other = way.fixes[0]
                 if fix not in way.fixes and _answer(other) not in tried and way.standing >= least:
                     tried.add(_answer(other))
-                    self._began = self._trials.count
+                    self._began = self.trials.count
                     if solution := self._go_on(other, fixes[:position], other.effect):
                         yield solution
 
@@ -91,10 +97,10 @@ class Search:
         """The solution with the evidence of the long watch; or the objection that this brings."""
         whole = solution.unpruned or solution
         link, earlier = _last_link(whole.fixes)
-        if not self._trials.any_ran_out_of_time and link is whole.fixes[-1].link:
+        if not self.trials.any_ran_out_of_time and link is whole.fixes[-1].link:
             return solution
-        self._trials.progress("watching the patched script for longer")
-        proof = self.screen.proof(link, earlier, screening=not self._trials.any_ran_out_of_time)
+        self.trials.progress("watching the patched script for longer")
+        proof = self.screen.proof(link, earlier, screening=not self.trials.any_ran_out_of_time)
         run = proof.run()
         if following := self.diagnoser.problem(run):
             return f"meets another fault: {following.symptom.message}"
@@ -113,10 +119,9 @@ class Search:
         tried: set[object] = set()
         while left := [w for w in self.diagnoser.warnings(solution.run) if w.identity not in tried]:
             tried.add(left[0].identity)
-            self._began = self._trials.count
+            self._began = self.trials.count
             further = self._solve(left[0], solution.fixes, None)
-            added = (fix for fix in further.fixes if fix not in solution.fixes) if further else ()
-            if further and all(self.way_of(fix).standing is Standing.SOUND for fix in added):
+            if further and set(self.in_doubt(further)) <= set(solution.fixes):
                 solution = further
         return solution
 
@@ -134,12 +139,8 @@ class Search:
         while True:
             ways = stage.search(wanted)
             open_ways = (w for w in ways if w.standing > Standing.RULED_OUT or wanted in w.effects)
-            fixes = (
-                fix
-                for way in sorted(open_ways, key=lambda way: wanted not in way.effects)
-                for fix in way.fixes
-            )
-            fix = next((fix for fix in fixes if not stage.is_dead_end(fix)), None)
+            ways = sorted(open_ways, key=lambda way: wanted not in way.effects)
+            fix = next((f for way in ways for f in way.fixes if not stage.is_dead_end(f)), None)
             if fix is None:
                 return None
             if solution := self._go_on(fix, done, wanted):
@@ -148,9 +149,8 @@ class Search:
 
     def _go_on(self, fix: Fix, done: tuple[Fix, ...], wanted: Effect | None) -> Solution | None:
         if fix.following is not None:
-            return self._solve(
-                fix.following, (*done, fix), fix.effect if fix.is_partial else wanted
-            )
+            wanted = fix.effect if fix.is_partial else wanted
+            return self._solve(fix.following, (*done, fix), wanted)
         verification = _of_whole_patch(fix.verdict.verification, done)
         return self._pruned(Solution((*done, fix), fix.run, verification))
 
@@ -173,7 +173,7 @@ class Search:
         if self._searching_since is None and any(problem.rejected for problem in self._stages):
             self._searching_since = time.monotonic()
         runs = _RUNS + _RUNS_PER_FAULT * len(self.furthest[0] if self.furthest else ())
-        if self._trials.count - self._began >= runs:
+        if self.trials.count - self._began >= runs:
             self._limits[f"{runs} runs"] = None
         elif self._searching_since and time.monotonic() - self._searching_since > self._seconds:
             self._limits[f"{self._seconds:g} s, which --timeout sets"] = None

@@ -16,6 +16,7 @@ from autofix.model.trace import Frame, Stack
 from autofix.source.project import Project
 
 Node = cst.CSTNode
+Expression = cst.BaseExpression
 #: A simple statement, or a compound one with its blocks.
 Statement = cst.BaseSmallStatement | cst.BaseCompoundStatement
 Scope = cst.FunctionDef | cst.Module
@@ -144,6 +145,22 @@ class Code:
         nodes = (each for each in self.along(stack) if scope in (None, self.scope(each)))
         return next(map(self.statement, nodes), None)
 
+    def running(self, *stacks: Stack) -> list[Statement]:
+        """The statements on these stacks, each once, innermost first."""
+        nodes = (node for stack in dict.fromkeys(stacks) for node in self.along(stack))
+        return list(dict.fromkeys(map(self.statement, nodes)))
+
+    def functions(self, *stacks: Stack) -> list[Scope]:
+        return list(dict.fromkeys(map(self.scope, self.running(*stacks))))
+
+    def runs_in(self, outer: Node, *stacks: Stack) -> bool:
+        """Whether one of these stacks goes through a node, such as a loop."""
+        return any(self.contains(outer, statement) for statement in self.running(*stacks))
+
+    def running_among(self, statements: Collection[Statement], *stacks: Stack) -> list[Statement]:
+        """Those of the statements that the stacks go through."""
+        return list(filter(None, (self.lift(node, statements) for node in self.running(*stacks))))
+
     def source(self, node: Node) -> Source:
         return self._homes[node]
 
@@ -242,6 +259,27 @@ class Code:
 
     def siblings(self, statement: Statement) -> list[Statement]:
         return self.body(self.block(statement))
+
+    def above(self, statement: Statement) -> list[Statement]:
+        """The earlier statements of its block."""
+        siblings = self.siblings(statement)
+        return siblings[: siblings.index(statement)]
+
+    def below(self, statement: Statement) -> list[Statement]:
+        siblings = self.siblings(statement)
+        return siblings[siblings.index(statement) + 1 :]
+
+    def between(self, first: Statement, last: Statement) -> list[Statement]:
+        """The statements that part two of one block."""
+        return [other for other in self.below(first) if self.start(other) < self.start(last)]
+
+    def run(self, first: Node, last: Node) -> list[Statement]:
+        """The statements of one block, from that which holds `first` to that which holds `last`."""
+        pair = self.meet(first, last)
+        return list(dict.fromkeys([pair[0], *self.between(*pair), pair[1]])) if pair else []
+
+    def lines(self, *nodes: Node) -> int:
+        return sum(self.text(node).count("\n") + 1 for node in nodes)
 
     def lift(self, node: Node, among: Iterable[Statement]) -> Statement | None:
         """The one of these statements that contains the node."""

@@ -69,7 +69,7 @@ class Edit:
         return self.splice(node, *self.code.span(node), text)
 
     def append(self, node: Node, text: str) -> Self:
-        end = self.code.span(node)[1]
+        end = self.code.span(node, brackets=True)[1]
         return self.splice(node, end, end, text)
 
     def operand(self, node: Node) -> str:
@@ -171,6 +171,8 @@ class Edit:
         self, statements: Sequence[Statement], to: Statement, after: bool = False, header: str = ""
     ) -> Self:
         """Repeat statements beside another, under a `with` line if one is given."""
+        if not statements:
+            return self
         if self._shares_line(to, -1 if after else 0) or any(map(self._shares_line, statements)):
             lines = [self.code.text(each) for each in statements]
             lines = [header, *("\t" + line for line in lines)] if header else lines
@@ -192,6 +194,10 @@ class Edit:
         start, end = self._line_start(first), self._extent(statements[-1])[1]
         body = self._indented(statements, self.indent(first) + self._level(first), start)
         return self.splice(first, start, end, self._lay_out(first, [header]) + body)
+
+    def under(self, mode: str, statements: Sequence[Statement]) -> Self:
+        """Wrap them in one of torch's contexts, such as "no_grad"."""
+        return self.wrap(statements, f"with {self.torch(statements[0])}.{mode}():")
 
     def decorate(self, function: cst.FunctionDef, decorator: str) -> Self:
         """Add a decorator below any others, such as `staticmethod`."""

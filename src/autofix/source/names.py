@@ -94,10 +94,10 @@ def writes(code: Code, statement: Node) -> set[str]:
 
 def uses(code: Code, root: Node) -> list[cst.Name | cst.Attribute]:
     """Every name and path that is read, `a` and `a.b` both for `a.b.c`."""
-    assigned = {t for n in code.walk(root) if not isinstance(n, cst.AugAssign) for t in targets(n)}
+    written = {t for n in code.walk(root) if not isinstance(n, cst.AugAssign) for t in targets(n)}
     found = []
     for node in code.walk(root):
-        if isinstance(node, cst.Name | cst.Attribute) and node not in assigned and dotted(node):
+        if isinstance(node, cst.Name | cst.Attribute) and node not in written and dotted(node):
             parent = code.parent(node)
             if node is not getattr(parent, "attr", None) and node is not getattr(
                 parent, "keyword", None
@@ -127,7 +127,7 @@ def definitions(code: Code, path: str, before: Node) -> list[cst.BaseSmallStatem
     return [
         each
         for each in reversed(code.statements(code.scope(before)))
-        if code.span(each)[1] <= code.start(before) and path in map(dotted, targets(each))
+        if code.span(each)[1] <= code.start(before) and path in assigned(each)
     ]
 
 
@@ -138,7 +138,7 @@ def feeding(code: Code, node: Node) -> list[cst.BaseSmallStatement]:
         if code.span(each)[1] <= code.start(node) and (made := writes(code, each) & wanted):
             found.append(each)
             if isinstance(each, cst.Assign) and code.contains(code.block(each), node):
-                wanted -= made & set(map(dotted, targets(each)))
+                wanted -= made & set(assigned(each))
             wanted |= reads(code, each)
     return found[::-1]
 
@@ -168,8 +168,30 @@ def is_unrecorded(code: Code, node: Node) -> bool:
     return any(callee(each) in ("no_grad", "inference_mode") for each in items)
 
 
+def calls(code: Code, root: Node, *wanted: str) -> list[cst.Call]:
+    """The calls within a node of a function or method with one of these names."""
+    return [call for call in code.find(root, cst.Call) if callee(call) in wanted]
+
+
+def parts(value: cst.BaseExpression | None) -> list[cst.BaseExpression]:
+    """The items of a tuple or list that is written out; else the value alone."""
+    if isinstance(value, cst.Tuple | cst.List):
+        return [element.value for element in value.elements]
+    return [value] if value else []
+
+
+def called(statement: Node) -> str:
+    """ "step" for `optimizer.step()`, and for `loss = optimizer.step()`."""
+    return callee(value_of(statement))
+
+
+def assigned(statement: Node) -> list[str]:
+    """The paths of its targets; "" for one such as `table[key]`."""
+    return [dotted(target) for target in targets(statement)]
+
+
 def calls_at(code: Code, node: Node, *wanted: str) -> list[cst.Call]:
     """The call that a frame was making; or, where only its line is known, the calls so named."""
     if isinstance(node, cst.Call) and callee(node) in wanted:
         return [node]
-    return [each for each in code.find(code.statement(node), cst.Call) if callee(each) in wanted]
+    return calls(code, code.statement(node), *wanted)

@@ -10,32 +10,25 @@ from collections.abc import Iterator
 
 import libcst as cst
 
+from autofix.flow import non_finite
 from autofix.flow.case import Case
-from autofix.flow.non_finite import (
-    Expression,
-    Hazard,
-    expressions,
-    hazard,
-    is_reflected,
-    plain_name,
-)
+from autofix.flow.non_finite import Expression, Hazard
 from autofix.flow.slice import Slice
 from autofix.model.non_finite import NonFinite
 from autofix.source import names
 from autofix.source.edit import Edit
 
 _HALF = 65504.0
-_CLAMPS = ("clamp", "clip")
 _INFINITY = re.compile(r"""-?float\(["']-?inf["']\)|-?(math|torch|np|numpy)\.inf""")
 #: What is inside these may run later, several times or never.
-_DEFERS = cst.Lambda | cst.BaseComp | cst.IfExp | cst.BooleanOperation
+_DEFERS = cst.Lambda | cst.BaseComp | cst.IfExp | cst.BooleanOperation | cst.BaseCompoundStatement
 
 
 def guarded(case: Case, part: Slice) -> Iterator[Edit]:
     found = part.non_finite
     if found is None:
         return
-    for expression in expressions(case.code, found):
+    for expression in non_finite.expressions(case.code, found):
         guards = _Guards(case, found, expression)
         spellings = {
             Hazard.POSITIVE: guards.above_zero,
@@ -47,15 +40,15 @@ def guarded(case: Case, part: Slice) -> Iterator[Edit]:
             Hazard.INFINITE_MASK: guards.finite_mask,
             Hazard.DATA: guards.missing_data,
         }
-        if expression.operands and hazard(found) in spellings:
-            yield from spellings[hazard(found)]()
+        if expression.operands and non_finite.hazard(found) in spellings:
+            yield from spellings[non_finite.hazard(found)]()
 
 
 class _Guards:
     def __init__(self, case: Case, found: NonFinite, expression: Expression) -> None:
-        self._case, self._code, self._found = case, case.code, found
+        self._code, self._found = case.code, found
         self._node, self._operands = expression.node, expression.operands
-        self._name = plain_name(found)
+        self._name = non_finite.plain_name(found)
         self._floors = ["1e-7"] if found.largest <= _HALF else ["1e-12", "1e-30"]
 
     def above_zero(self) -> Iterator[Edit]:
@@ -72,26 +65,16 @@ class _Guards:
     def inside_unit_range(self) -> Iterator[Edit]:
         operand = self._operands[0]
         margin = "1e-3" if self._found.largest <= _HALF else "1e-7"
-        bounds = [f"-1 + {margin}", f"1 - {margin}"]
         title = f"keep the argument of `{self._name}` inside -1 and 1"
-        if isinstance(operand, cst.Call) and names.callee(operand) in _CLAMPS:
-            given = [each.value for each in operand.args[-2:]]
-            if [self._code.text(each).removesuffix(".0") for each in given] == ["-1", "1"]:
-                yield (
-                    Edit(self._case.code, title)
-                    .replace(given[0], bounds[0])
-                    .replace(given[1], bounds[1])
-                )
-        else:
-            yield self._suffixed(title, operand, f".clamp({', '.join(bounds)})")
+        yield self._suffixed(title, operand, f".clamp(-1 + {margin}, 1 - {margin})")
         yield self._without_gradient(operand, "{}.abs() >= 1")
 
     def divisor(self) -> Iterator[Edit]:
-        position = 0 if is_reflected(self._found) or self._name == "reciprocal" else 1
+        position = 0 if non_finite.is_reflected(self._found) or self._name == "reciprocal" else 1
         if position >= len(self._operands) or not self._found.operands[position].is_tensor:
             return
         operand = self._operands[position]
-        edit = Edit(self._case.code, "divide by 1 where the divisor is 0")
+        edit = Edit(self._code, "divide by 1 where the divisor is 0")
         name = self._named(edit, operand, "divisor")
         yield edit.replace(operand, f"{name}.masked_fill({name} == 0, 1)")
         if not self._found.operands[position].has_negatives:
@@ -102,10 +85,8 @@ class _Guards:
     def off_the_origin(self) -> Iterator[Edit]:
         if len(self._operands) < 2:
             return
-        edit = Edit(self._case.code, f"take no gradient from `{self._name}` at the origin")
-        pair = [
-            self._named(edit, each, wish) for each, wish in zip(self._operands, "uv", strict=False)
-        ]
+        edit = Edit(self._code, f"take no gradient from `{self._name}` at the origin")
+        pair = self._named(edit, self._operands[0], "u"), self._named(edit, self._operands[1], "v")
         origin = self._assigned(edit, "at_origin", f"({pair[0]} == 0) & ({pair[1]} == 0)")
         for operand, name in zip(self._operands, pair, strict=False):
             edit.replace(operand, f"{edit.torch(operand)}.where({origin}, {name}.detach(), {name})")
@@ -121,13 +102,11 @@ class _Guards:
         operand, dim = self._operands[0], self._found.dim
         if self._name == "multi_head_attention_forward":
             if isinstance(self._node, cst.Call):  # from torch 2.5, the fused kernel gives zeros
-                edit = Edit(
-                    self._case.code, "use the attention kernel that allows a wholly masked row"
-                )
+                edit = Edit(self._code, "use the kernel that allows a wholly masked row")
                 yield edit.set_keyword(self._node, "need_weights", "False")
             return
         if self._name == "softmax" and dim is not None:
-            edit = Edit(self._case.code, "give a row that is wholly masked no weights")
+            edit = Edit(self._code, "give a row that is wholly masked no weights")
             scores = self._named(edit, operand, "scores")
             empty = self._assigned(edit, "empty", f"{scores}.isneginf().all({dim}, keepdim=True)")
             edit.replace(operand, f"{scores}.masked_fill({empty}, 0)")
@@ -140,7 +119,7 @@ class _Guards:
         for operand in self._operands:
             if _INFINITY.fullmatch(text := self._code.text(operand)):
                 number = self._lowest if text.count("-") == 1 else self._lowest.lstrip("-")
-                yield Edit(self._case.code, "mask with a finite number").replace(operand, number)
+                yield Edit(self._code, "mask with a finite number").replace(operand, number)
 
     def missing_data(self) -> Iterator[Edit]:
         pairs = list(zip(self._operands, self._found.operands, strict=False))
@@ -156,7 +135,7 @@ class _Guards:
         yield self._suffixed(title, data, fill)
         # The mask may be made from the result's own NaN, as that of `nanmean` is.
         for operand in (node for node, seen in pairs if seen.has_graph):
-            edit = Edit(self._case.code, "take no gradient where a value is missing")
+            edit = Edit(self._code, "take no gradient where a value is missing")
             given, name = self._named(edit, data, "given"), self._named(edit, operand, "value")
             guarded = f"{edit.torch(operand)}.where({given}.isfinite(), {name}, {name}.detach())"
             if given != self._code.text(data):
@@ -168,11 +147,11 @@ class _Guards:
         return "-1e4" if self._found.largest <= _HALF else "-1e9"
 
     def _suffixed(self, title: str, operand: cst.BaseExpression, call: str) -> Edit:
-        edit = Edit(self._case.code, title).suffix(operand, call)
+        edit = Edit(self._code, title).suffix(operand, call)
         return edit.void() if self._is_written_to(operand) else edit
 
     def _without_gradient(self, operand: cst.BaseExpression, condition: str) -> Edit:
-        edit = Edit(self._case.code, f"take no gradient from `{self._name}` where it has none")
+        edit = Edit(self._code, f"take no gradient from `{self._name}` where it has none")
         name = self._named(edit, operand, "argument")
         guarded = f"{edit.torch(operand)}.where({condition.format(name)}, {name}.detach(), {name})"
         return edit.replace(operand, guarded)
@@ -194,9 +173,7 @@ class _Guards:
     def _assigned(self, edit: Edit, wish: str, value: str) -> str:
         statement = self._code.statement(self._node)
         inside = (e for e in self._code.ancestors(self._node) if self._code.contains(statement, e))
-        if isinstance(statement, cst.BaseCompoundStatement) or any(
-            isinstance(each, _DEFERS) for each in inside
-        ):
+        if any(isinstance(node, _DEFERS) for node in (statement, *inside)):
             edit.void()
         name = names.unused_name(self._code, self._node, [wish])
         edit.before(statement, [f"{name} = {value}"])

@@ -1,47 +1,82 @@
-"""Edits that give an optimizer the parameters that it lacks."""
+"""Give an optimizer the parameters that it lacks."""
 
 from collections.abc import Iterator
 
 import libcst as cst
 
 from autofix.flow.case import Case
-from autofix.flow.orphans import (
-    first_argument,
-    in_one_block,
-    maker,
-    parameters_of,
-    spare,
-    stepping_on,
-)
+from autofix.flow.orphans import assignments, in_one_block, maker, parameters_of, spare, stepping_on
 from autofix.flow.slice import Slice
 from autofix.model.decision import Prediction
 from autofix.model.protocol import Orphan
 from autofix.model.reference import Place, Reference
 from autofix.model.trace import Stack, Trace
 from autofix.source import names, scopes, stepping
-from autofix.source.code import Code, Node, Statement
+from autofix.source.code import Code, Node
 from autofix.source.edit import Edit
+
+_AS_ITEMS = {
+    "tensor": "{}",
+    "tensors": "*{}",
+    "module": "*{}.parameters()",
+    "modules": "*(p for part in {} for p in part.parameters())",
+}
+
+
+def registered(case: Case, part: Slice) -> Iterator[Edit]:
+    """Turn a module's plain list or dict into the container that registers what it holds."""
+    if hiding := part.orphans[0].hiding if part.orphans else None:
+        place = Place((), (hiding.classes[0], hiding.attribute, hiding.holds_layers))
+        reference = Reference("the original, registering what it holds", register=(place,))
+        edit = Edit(case.code, f"keep them in an `nn.{hiding.registering}`")
+        for value in assignments(case, hiding):
+            _wrap(edit, value, hiding.registering)
+        owners = case.classes(*hiding.classes)
+        for call in (c for owner in owners for c in names.calls(case.code, owner, "append")):
+            if names.dotted(names.receiver(call)) == f"self.{hiding.attribute}":
+                _wrap(edit, call.args[0].value)
+        yield edit.predicting(Prediction(reference, when="if they are to train"))
+
+
+def _wrap(edit: Edit, value: cst.BaseExpression, kind: str = "") -> None:
+    """With no `kind`, only a container that is written out is wrapped."""
+    if not kind and not isinstance(value, cst.Tuple | cst.BaseList | cst.BaseDict):
+        return
+    kind = kind or ("ModuleDict" if isinstance(value, cst.BaseDict) else "ModuleList")
+    has_nn = "nn" in names.reads(edit.code, edit.code.source(value).module)
+    name = f"nn.{kind}" if has_nn else f"{edit.torch(value)}.nn.{kind}"
+    start, end = edit.code.span(value, brackets=True)
+    is_bare = isinstance(value, cst.Tuple) and not value.lpar
+    if isinstance(value, cst.List | cst.Dict) and not value.elements:
+        edit.replace(value, f"{name}()")
+        return
+    edit.splice(value, start, start, f"{name}([" if is_bare else f"{name}(")
+    for item in getattr(value, "elements", [value] if isinstance(value, cst.DictComp) else []):
+        _wrap(edit, item.value)
+    if isinstance(value, cst.ListComp):
+        _wrap(edit, value.elt)
+    edit.splice(value, end, end, "])" if is_bare else ")")
 
 
 def handed_over(case: Case, part: Slice) -> Iterator[Edit]:
     """Each optimizer, and each of its groups, is a behaviour of its own."""
-    trace, orphans = case.trace, list(part.orphans)
-    if not orphans or orphans[0].hiding:
-        return
-    numbers = stepping_on(trace, orphans[0])
-    for optimizer in (trace.protocol.optimizers[number].stack for number in numbers):
-        if group := spare(case, optimizer, orphans[0]):
-            place = Place(optimizer, case.code.text(group.value))
-            reference = Reference("the original, with the spare group added", add_group=(place,))
-            for edit in _spare_added(case, optimizer, group):
-                yield edit.named("add the group to the others").predicting(Prediction(reference))
+    code, trace, orphans = case.code, case.trace, list(part.orphans)
+    numbers = stepping_on(trace, orphans[0]) if orphans and not orphans[0].hiding else []
+    for built in (trace.protocol.optimizers[number].stack for number in numbers):
+        if (group := spare(case, built, orphans[0])) and (given := _first_argument(code, built)):
+            place, name = Place(built, code.text(group.value)), names.assigned(group)[0]
+            prediction = Prediction(Reference("the original, with that group", add_group=(place,)))
+            edit = Edit(code, "add the group to the others").predicting(prediction)
+            if names.dotted(given):
+                yield edit.after(group, [f"{code.text(given)}.append({name})"])
+            elif isinstance(given, cst.List):
+                yield edit.append(given.elements[-1].value, f", {name}")
             return
     homes = [(number, index) for number in numbers for index in _groups(trace, number, orphans[0])]
     for number, index in homes:
-        line = case.code.site(trace.protocol.optimizers[number].stack).line
+        line = code.site(trace.protocol.optimizers[number].stack).line
         title = f"hand it to the optimizer of line {line}"
-        if sum(other == number for other, _ in homes) > 1:
-            title += f", in group {index + 1}"
+        title += f", in group {index + 1}" if [n for n, _ in homes].count(number) > 1 else ""
         place = Place((), (number, index, tuple(orphan.identity for orphan in orphans)))
         reference = Reference("the original, with these parameters optimized", adopt=(place,))
         for edit in _into_group(case, number, index, orphans):
@@ -51,118 +86,66 @@ def handed_over(case: Case, part: Slice) -> Iterator[Edit]:
 def _groups(trace: Trace, number: int, orphan: Orphan) -> list[int]:
     """The group of the layer that it replaced; or else any."""
     optimizer = trace.protocol.optimizers[number]
-    fed = {key for step in trace.steps[:32] for key in step.gradients}
-    unfed = [index for index, keys in enumerate(optimizer.groups) if not fed.issuperset(keys)]
+    unfed = [index for index, keys in enumerate(optimizer.groups) if not trace.trained >= set(keys)]
     if orphan.time > optimizer.time and len(unfed) == 1:
         return unfed
-    every = range(len(optimizer.groups))
-    return sorted(every, key=lambda index: index not in optimizer.plain_groups)
+    return sorted(range(len(optimizer.groups)), key=lambda n: n not in optimizer.plain_groups)
 
 
-def _spare_added(case: Case, optimizer: Stack, group: cst.Assign) -> Iterator[Edit]:
-    code, name = case.code, case.code.text(group.targets[0].target)
-    given = first_argument(code, optimizer)
-    if isinstance(given, cst.List) and given.elements:
-        end = code.span(given.elements[-1].value, brackets=True)[1]
-        yield Edit(case.code).splice(given, end, end, f", {name}")
-    elif given is not None and names.dotted(given):
-        line = [f"{code.text(given)}.append({name})"]
-        yield Edit(case.code).after(group, line)
-        yield Edit(case.code).before(code.statement(given), line)
+def _first_argument(code: Code, built: Stack) -> cst.BaseExpression | None:
+    node = code.innermost(built)
+    call = node if isinstance(node, cst.Call) else node and names.value_of(node)
+    given = [names.keyword(call, "params"), *call.args] if isinstance(call, cst.Call) else []
+    return next((argument.value for argument in given if argument), None)
 
 
 def _into_group(case: Case, number: int, group: int, orphans: list[Orphan]) -> Iterator[Edit]:
     code, optimizer = case.code, case.trace.protocol.optimizers[number]
-    latest = max(orphans, key=lambda each: each.time)
-    is_late = latest.time > optimizer.time
-    pair = in_one_block(case, optimizer.stack, latest) if is_late else None
-    if pair:
-        moved = _with_dependents(code, *pair)
-        yield Edit(case.code, "make the optimizer after the parameters").move(
-            moved, pair[1], after=True
-        )
-    given = first_argument(code, optimizer.stack)
+    latest = max(orphans, key=lambda orphan: orphan.time)
+    is_late, given = latest.time > optimizer.time, _first_argument(code, optimizer.stack)
+    if pair := in_one_block(case, optimizer.stack, latest) if is_late else []:
+        moved = [pair[0], *names.fed_by(code, pair[:1], code.between(*pair))]  # with its scheduler
+        yield Edit(code, "make the optimizer after the parameters").move(moved, pair[1], after=True)
     if given is not None and (pair or not is_late):
         for items in _spellings(code, given, orphans):
-            edit = _extend(Edit(case.code), given, group, items)
-            yield edit.move([pair[1]], pair[0]) if pair else edit
-    if is_late:
-        yield from _adding_a_group(case, number, maker(case, optimizer.stack, latest), orphans)
+            edit = _extend(Edit(code), given, group, items)
+            yield edit.move(pair[1:], pair[0]) if pair else edit
+    step = next(step for step in case.trace.steps if step.optimizer == number)
+    made, spelt = maker(case, optimizer.stack, latest), stepping.stepped(code, step.stack)
+    if is_late and made and spelt:
+        for items in _spellings(code, made, orphans):
+            line = f'{code.text(spelt)}.add_param_group({{"params": [{items}]}})'
+            yield Edit(code).after(made, [line])
 
 
-def _adding_a_group(
-    case: Case, number: int, made: Statement | None, orphans: list[Orphan]
-) -> Iterator[Edit]:
-    step = next(each for each in case.trace.steps if each.optimizer == number)
-    optimizer = stepping.stepped(case.code, step.stack)
-    if made and optimizer:
-        for items in _spellings(case.code, made, orphans):
-            line = f'{case.code.text(optimizer)}.add_param_group({{"params": {_as_list(items)}}})'
-            yield Edit(case.code).after(made, [line])
-
-
-def _with_dependents(code: Code, optimizer: Statement, until: Statement) -> list[Statement]:
-    """The optimizer's statement and those that use it before `until`, such as a scheduler's."""
-    siblings = code.siblings(optimizer)
-    between = siblings[siblings.index(optimizer) + 1 : siblings.index(until)]
-    return [optimizer, *names.fed_by(code, [optimizer], between)]
-
-
-def _spellings(code: Code, given: Node, orphans: list[Orphan]) -> list[list[str]]:
+def _spellings(code: Code, given: Node, orphans: list[Orphan]) -> Iterator[str]:
     """Ways to write the orphans as list items, in the function that holds `given`."""
-    options = (_models(code, given, each) for each in orphans)
-    return [
-        list(dict.fromkeys(map(_item, models, orphans))) for models in zip(*options, strict=False)
-    ]
+    for models in zip(*(_models(code, given, orphan) for orphan in orphans), strict=False):
+        items = (_AS_ITEMS[o.form].format(m + o.part) for m, o in zip(models, orphans, strict=True))
+        yield ", ".join(dict.fromkeys(items))
 
 
 def _models(code: Code, given: Node, orphan: Orphan) -> list[str]:
-    scope = code.scope(given)
+    scope, paths = code.scope(given), [path for _, path in orphan.variables]
     function = scope.name.value if isinstance(scope, cst.FunctionDef) else "<module>"
     found = [path for where, path in orphan.variables if where == function]
-    if any(
-        isinstance(e, cst.ClassDef) and e.name.value == orphan.model for e in code.ancestors(given)
-    ):
-        found.append("self")
     visible = scopes.variables(scope) | scopes.variables(code.source(given).module)
-    paths = [path for _, path in orphan.variables]
-    found += [each for each in paths if each.partition(".")[0].partition("[")[0] in visible]
-    if "self" in visible:
-        found += [f"self.{each.partition('.')[2]}" for each in paths if "." in each]
+    found += [path for path in paths if path.partition(".")[0].partition("[")[0] in visible]
     if orphan.beside:  # the optimizer's other parameters come from the same model
-        found += [each for each in names.parameters(scope) if names.mentions(code, given, each)]
+        found += [name for name in names.parameters(scope) if names.mentions(code, given, name)]
+    if "self" in visible:
+        found += ["self", *(f"self.{path.partition('.')[2]}" for path in paths if "." in path)]
     return list(dict.fromkeys(found))[:3]
 
 
-def _item(model: str, orphan: Orphan) -> str:
-    path = model + orphan.part
-    by_form = {
-        "tensor": path,
-        "tensors": f"*{path}",
-        "module": f"*{path}.parameters()",
-        "modules": f"*(p for part in {path} for p in part.parameters())",
-    }
-    return by_form[orphan.form]
-
-
-def _as_list(items: list[str]) -> str:
-    if len(items) == 1 and items[0].startswith("*"):
-        return items[0][1:]
-    return f"[{', '.join(items)}]"
-
-
-def _extend(edit: Edit, given: cst.BaseExpression, group: int, items: list[str]) -> Edit:
+def _extend(edit: Edit, given: cst.BaseExpression, group: int, items: str) -> Edit:
     code = edit.code
     # Groups are often listed in a variable of their own.
-    for definition in names.definitions(code, names.dotted(given), given)[:1]:
-        value = names.value_of(definition)
-        if isinstance(value, cst.List) and value.elements:
-            given = value
+    for value in map(names.value_of, names.definitions(code, names.dotted(given), given)[:1]):
+        given = value if isinstance(value, cst.List) and value.elements else given
     if isinstance(given, cst.List) and group < len(given.elements):
         given = parameters_of(code, given.elements[group].value) or given
     if isinstance(given, cst.List) and given.elements:
-        end = code.span(given.elements[-1].value, brackets=True)[1]
-        return edit.splice(given, end, end, ", " + ", ".join(items))
-    start, end = code.span(given, brackets=True)
-    own = edit.operand(given) if not isinstance(given, cst.ListComp) else code.text(given)
-    return edit.splice(given, start, end, f"[*{own}, {', '.join(items)}]")
+        return edit.append(given.elements[-1].value, f", {items}")
+    own = code.text(given) if isinstance(given, cst.ListComp) else edit.operand(given)
+    return edit.splice(given, *code.span(given, brackets=True), f"[*{own}, {items}]")

@@ -1,4 +1,4 @@
-"""Edits that let a recomputation see what the forward pass saw."""
+"""Let a checkpoint's recomputation see what the forward pass saw."""
 
 from collections.abc import Iterator
 
@@ -21,7 +21,7 @@ def pinned(case: Case, part: Slice) -> Iterator[Edit]:
         if argument := names.keyword(call, "preserve_rng_state"):
             edit.drop_argument(call, argument)
         function, paths = definition(code, checkpoint), changed_inputs(code, checkpoint)
-        if function is not None and paths:
+        if function and paths:
             _pin(edit, call, function, paths)
     yield edit
 
@@ -29,83 +29,48 @@ def pinned(case: Case, part: Slice) -> Iterator[Edit]:
 def called_directly(case: Case, part: Slice) -> Iterator[Edit]:
     code, edit = case.code, Edit(case.code)
     for call in _calls(code, part):
-        own = [each for each in call.args if names.dotted(each.keyword) not in _OPTIONS]
+        own = [argument for argument in call.args if names.dotted(argument.keyword) not in _OPTIONS]
         if names.callee(call) == "checkpoint_sequential" or not own or own[0].star:
             return
-        arguments = ", ".join(_argument_text(code, each) for each in own[1:])
+        arguments = ", ".join(code.text(argument).rstrip(", \n") for argument in own[1:])
         edit.replace(call, f"{edit.operand(own[0].value)}({arguments})")
     yield edit
 
 
 def _calls(code: Code, part: Slice) -> dict[cst.Call, Checkpoint]:
     differing = (checkpoint for checkpoint in part.checkpoints if checkpoint.differs)
-    return {call: each for each in differing if (call := checkpoint_call(code, each.stack))}
+    return {call: made for made in differing if (call := checkpoint_call(code, made.stack))}
 
 
-def _argument_text(code: Code, argument: cst.Arg) -> str:
-    start = f"{argument.keyword.value}=" if argument.keyword else argument.star
-    return start + code.text(argument.value, brackets=True)
-
-
-def _pin(edit: Edit, call: cst.Call, function: Function, paths: list[str]) -> None:
+def _pin(edit: Edit, call: cst.Call, function: Function, paths: list[str]) -> Edit:
     """Make each path a parameter, whose value is taken before the forward pass."""
     code, own = edit.code, function.params
-    added = {path: _parameter_name(code, function, path) for path in paths}
+    taken = {*names.reads(code, function), *(param.name.value for param in own.params)}
+    added = {path: names.last_name(path) for path in paths}
+    added |= {path: f"current_{n}" for path, n in added.items() if n != path and n in taken}
     for use in names.uses(code, function.body):
         if isinstance(use, cst.Attribute) and names.dotted(use) in added:
             edit.replace(use, added[names.dotted(use)])
     last = own.star_arg if isinstance(own.star_arg, cst.Param) else [None, *own.params][-1]
     if last is None or own.kwonly_params or own.star_kwarg:
-        edit.void()
-        return
-    end = code.span(last.default or last.annotation or last.name, brackets=True)[1]
+        return edit.void()
+    end = last.default or last.annotation or last.name
     # Defaults are evaluated where a function is made, which suits one that is made for each call.
     if code.scope(function) is code.scope(call) and code.loops(function) == code.loops(call):
-        text = "".join(f", {name}={path}" for path, name in added.items())
-        edit.splice(function, end, end, text)
-    elif isinstance(function, cst.FunctionDef) and not last.star and last.default is None:
-        edit.splice(function, end, end, "".join(f", {name}" for name in added.values()))
-        _hand_over(edit, call, function, paths)
-    else:
-        edit.void()
-
-
-def _parameter_name(code: Code, function: Function, path: str) -> str:
-    if "." not in path:
-        return path
-    taken = {*names.reads(code, function), *(each.name.value for each in function.params.params)}
-    name = names.last_name(path)
-    return f"current_{name}" if name in taken else name
-
-
-def _hand_over(edit: Edit, call: cst.Call, function: cst.FunctionDef, paths: list[str]) -> None:
-    """Pass the new arguments wherever the function is called or checkpointed."""
-    code, name = edit.code, function.name.value
-    if names.last_name(call.args[0].value) != name or name == "forward":
-        edit.void()  # a layer is called in ways that the source does not show
-    is_method = isinstance(code.parent(code.block(function)), cst.ClassDef)
-    own_self = function.params.params[0].name.value if is_method else None
-    for module in dict.fromkeys(code.source(each).module for each in (call, function)):
-        for use in (each for each in names.uses(code, module) if names.last_name(each) == name):
-            if use is function.name or isinstance(use, cst.Attribute) != is_method:
-                continue
+        return edit.append(end, "".join(f", {name}={path}" for path, name in added.items()))
+    name = function.name.value if isinstance(function, cst.FunctionDef) else ""
+    # A layer is called in ways that the source does not show.
+    is_named = name != "forward" and name == names.last_name(call.args[0].value)
+    if last.star or last.default or not is_named:
+        return edit.void()
+    is_method = isinstance(code.parent(code.parent(function) or function), cst.ClassDef)
+    for use in names.uses(code, code.source(function).module):
+        if names.last_name(use) == name and code.parent(use) is not function:
             parent = code.parent(use)
             user = code.parent(parent) if isinstance(parent, cst.Arg) else parent
-            if not isinstance(user, cst.Call) or not (
-                user.func is use or user.func.deep_equals(call.func)
-            ):
-                edit.void()
-                return
-            positional = [each.value for each in user.args if not each.keyword]
-            if len(positional) - (user.func is not use) != len(function.params.params) - is_method:
-                edit.void()
-                return
-            owner = code.text(use.value) if isinstance(use, cst.Attribute) else ""
-            text = "".join(f", {_as_seen_outside(path, own_self, owner)}" for path in paths)
-            end = code.span(positional[-1], brackets=True)[1]
-            edit.splice(user, end, end, text)
-
-
-def _as_seen_outside(path: str, own_self: str | None, owner: str) -> str:
-    head, dot, rest = path.partition(".")
-    return f"{owner}{dot}{rest}" if head == own_self else path
+            given = [a.value for a in getattr(user, "args", ()) if not a.keyword]
+            if len(given) - (user is not parent) != len(own.params) - is_method:
+                return edit.void()
+            owner = code.text(use.value) if isinstance(use, cst.Attribute) else "self"
+            edit.append(given[-1], "".join(f", {p}".replace(" self.", f" {owner}.") for p in paths))
+    return edit.append(end, "".join(f", {name}" for name in added.values()))

@@ -1,62 +1,48 @@
 """An optimizer gets gradients and never steps; or one backward pass has no step of its own."""
 
-from functools import partial
-
-from autofix.flow.protocol import Loop, spellings
+from autofix.flow.protocol import Loop
 from autofix.flow.slice import Slice
 from autofix.flow.turns import END, Event, Order, inserting
-from autofix.intent.doubts import doubt
-from autofix.model.decision import Level
+from autofix.model.decision import Level, doubt
 from autofix.model.protocol import Call
 from autofix.model.trace import Pass, Step
-from autofix.rules.base import Symptom
-from autofix.rules.step_protocol.wording import RULE
+from autofix.rules.base import Symptom, Warned
 from autofix.source import names, scopes
-from autofix.source.code import Statement
 
 
 def inspect(loop: Loop, number: int) -> Symptom | None:
     if loop.steps.get(number) or loop.every("scaled-step", number):
         return None
-    end = _idle_until(loop, number)
-    fed = [each for each in loop.passes(0, end, number) if loop.is_recorded(each)]
+    fed = [p for p in loop.passes(0, _idle_until(loop, number), number) if loop.is_recorded(p)]
     # A pass that another optimizer steps on reaches a GAN's critic, say, only in passing.
-    used = {each.stack for each in fed if loop.users[each]}
     misnamed = _misnamed_steps(loop, number, fed)
-    used -= {each.stack for each in misnamed}
-    own = [each for each in fed if each.stack not in used] or fed
-    wipes = [loop.wipe(each, number) for each in own[:64]]
-    is_cleared = len(set(wipes) - {None}) > 1
+    used = {made.stack for made in fed if loop.users[made]} - {made.stack for made in misnamed}
+    own = [made for made in fed if made.stack not in used] or fed
+    is_cleared = len({loop.wipe(made, number) for made in own[:64]} - {None}) > 1
     # A run that was stopped may yet step on gradients that it has kept.
     if len(own) < 2 or not (is_cleared or loop.trace.finished) or loop.may_be_read(own, number):
         return None
-    spelt = spellings(loop, number)
+    spelt, made = loop.spellings(number), loop.trace.protocol.optimizers[number].stack
     if loop.has_hooks(own[0]) or _awaits_its_step(loop, number, spelt):
         return None
-    alone = own[0].stack not in used
-    by_name = any(each.by_optimizer for each in loop.every("clear", number))
-    is_plain = alone or by_name or bool(misnamed and spelt)
+    is_alone, last = own[0].stack not in used, _last_of_each_turn(loop, number, own)
+    is_plain = is_alone or any(clear.by_optimizer for clear in loop.every("clear", number))
     whose = f"`{spelt[0]}`" if spelt else "an optimizer"
     so_far = "" if loop.trace.finished else f" in {len(loop.trace.passes)} backward passes"
-    last = last_of_each_turn(loop, number, own)
-    made = loop.trace.protocol.optimizers[number].stack
-    cause = loop.code.site(last[0].stack if alone else made, "no step follows for it")
+    cause = loop.code.site(last[0].stack if is_alone else made, "no step follows for it")
     title = "step the optimizer after its backward pass"
     order = stepping_order(loop, number, own, title, "if its parameters are to train")
-    if misnamed and spelt:
-        steps = list(misnamed.values())
+    if spelt and (steps := list(misnamed.values())):
         cause = loop.code.site(steps[0].stack, "steps another optimizer a second time")
-        title = "step the optimizer that this backward pass is for"
+        title, is_plain = "step the optimizer that this backward pass is for", True
         order = Order(title, "with the step taken by the other optimizer", order.due, steps)
-    return Symptom(
-        rule=RULE,
-        severity="warning",
+    return Warned(
         message=f"{whose} gets gradients but never stepped{so_far}, so it trains nothing",
         cause=cause,
-        related=[loop.code.site(made, "made here")] if alone else [],
+        related=[loop.code.site(made, "made here")] if is_alone else [],
         slice=Slice(orders=[order]),
         concerns=Level.STEPS,
-        evidence=[] if is_plain else doubt("another optimizer steps on the same passes"),
+        evidence=[] if is_plain else [doubt(None, "another optimizer steps on the same passes")],
         question="Is this optimizer to step?",
         advice="Call its `step()` after its backward pass, before its gradients are cleared.",
     )
@@ -65,17 +51,14 @@ def inspect(loop: Loop, number: int) -> Symptom | None:
 def _misnamed_steps(loop: Loop, number: int, fed: list[Pass]) -> dict[Pass, Step]:
     """Passes for which this optimizer was cleared, and after which another takes an extra step."""
     found = {}
-    for each in fed[:64]:
-        for step in loop.until_next_pass(each):
-            if (
-                isinstance(step, Step)
-                and len({e.stack for e in loop.steps[step.optimizer][:8]}) > 1
-            ):
-                began = max((e.time for e in loop.passes(0, each.time)), default=0)
-                ours = loop.calls(began, each.time, ["clear"], number)
-                theirs = loop.calls(began, each.time, ["clear"], step.optimizer)
-                if step not in loop.users[each] or (ours and not theirs):
-                    found[each] = step
+    for made in fed[:64]:
+        began = max((earlier.time for earlier in loop.passes(0, made.time)), default=0)
+        cleared = {n for call in loop.calls(began, made.time, "clear") for n in call.optimizers}
+        for step in (event for event in loop.until_next_pass(made) if isinstance(event, Step)):
+            is_extra = number in cleared and step.optimizer not in cleared
+            is_extra |= step not in loop.users[made]
+            if is_extra and len({other.stack for other in loop.steps[step.optimizer][:8]}) > 1:
+                found[made] = step
     return found
 
 
@@ -85,85 +68,61 @@ def _idle_until(loop: Loop, number: int) -> int:
     0 if they change, as they do where another optimizer wraps it or they are updated by hand.
     """
     trace, protocol = loop.trace, loop.trace.protocol
-    own = {key for key, each in trace.parameters.items() if number in each.optimizers}
-    if number not in protocol.optimizers:
+    own = {key for key, parameter in trace.parameters.items() if number in parameter.optimizers}
+    later = (optimizer for other, optimizer in protocol.optimizers.items() if other > number)
+    end = next((heir.time for heir in later if own.intersection(heir.inherits_unchanged)), END)
+    if number not in protocol.optimizers or (end == END and own.isdisjoint(protocol.unchanged)):
         return 0
-    later = (each for other, each in protocol.optimizers.items() if other > number)
-    heir = next((each for each in later if own.intersection(each.inherits_unchanged)), None)
-    if heir is None and own.isdisjoint(protocol.unchanged):
-        return 0
-    end = heir.time if heir else END
-    changed = {key for each in trace.steps if each.time < end for key in each.gradients}
-    written = {key for each in trace.updates if each.time < end for key in each.parameters}
-    changed |= written - set(protocol.unchanged)
-    return end if own.isdisjoint(changed) else 0
+    stepped = {key for step in trace.steps if step.time < end for key in step.gradients}
+    written = {key for update in trace.updates if update.time < end for key in update.parameters}
+    return end if own.isdisjoint(stepped | (written - protocol.unchanged)) else 0
 
 
 def _awaits_its_step(loop: Loop, number: int, spelt: list[str]) -> bool:
     """Whether the source has a step for it that never ran, as in a warm-up."""
-    code, wanted = loop.code, {names.last_name(each) for each in spelt}
-    events: list[Event] = [*loop.trace.steps, *loop.every("scaled-step")]
-    ran = {
-        code.statement(node) for stack in {e.stack for e in events} for node in code.along(stack)
-    }
-    passed = {
-        code.statement(n) for s in {e.stack for e in loop.trace.passes} for n in code.along(s)
-    }
-    stacks = {each.stack for each in loop.every("clear", number)}
-    stacks.add(loop.trace.protocol.optimizers[number].stack)
-    functions = {code.scope(node) for stack in stacks for node in code.along(stack)}
-    functions |= set(map(code.scope, passed))
+    code, trace, wanted = loop.code, loop.trace, set(map(names.last_name, spelt))
+    scaled = [call.stack for call in loop.every("scaled-step")]
+    ran = code.running(*scaled, *(step.stack for step in trace.steps))
+    passes, clears = [p.stack for p in trace.passes], [c.stack for c in loop.every("clear", number)]
+    functions = code.functions(trace.protocol.optimizers[number].stack, *clears, *passes)
     for call in loop.case.calls({"step"}):
         statement, scope = code.statement(call), code.scope(call)
-        given = [names.receiver(call), *(each.value for each in call.args[:1])]
+        given = [names.receiver(call), *(argument.value for argument in call.args[:1])]
         # A local name in a function that has never had this optimizer stands for another.
         local = scopes.variables(scope) if scope not in functions else frozenset()
-        mentioned = {names.last_name(each) for each in given if names.dotted(each) not in local}
+        mentioned = {names.last_name(node) for node in given if names.dotted(node) not in local}
         if statement not in ran and (wanted & mentioned or not wanted):
-            siblings = code.siblings(statement)
-            above = siblings[: siblings.index(statement)]
-            # One that follows a backward call which never ran either belongs to that call, unless
-            # the run was stopped before it could get there.
-            elsewhere = any(_is_backward(each) and each not in passed for each in above)
-            if not (elsewhere and loop.trace.finished):
+            # One that follows a backward call which never ran either belongs to that call.
+            above = {s for s in code.above(statement) if names.called(s) == "backward"}
+            if not trace.finished or above <= set(code.running(*passes)):
                 return True
     return False
 
 
-def _is_backward(statement: Statement) -> bool:
-    return names.callee(names.value_of(statement)) == "backward"
-
-
-def last_of_each_turn(loop: Loop, number: int, own: list[Pass]) -> list[Pass]:
+def _last_of_each_turn(loop: Loop, number: int, own: list[Pass]) -> list[Pass]:
     """Of passes whose gradients add up until one clearing, the last."""
-    by_wipe: dict[Event, Pass] = {loop.wipe(each, number) or each: each for each in own[:64]}
-    cleared = [each for wipe, each in by_wipe.items() if wipe is not each]
-    return cleared or list(by_wipe.values())
+    by_wipe: dict[Event, Pass] = {loop.wipe(made, number) or made: made for made in own[:64]}
+    return [made for wipe, made in by_wipe.items() if wipe is not made] or list(by_wipe.values())
 
 
 def stepping_order(loop: Loop, number: int, own: list[Pass], title: str, when: str) -> Order:
-    last = last_of_each_turn(loop, number, own)
-    anchors = list(
-        {each.stack: each for each in map(partial(_anchor, loop, number), last)}.values()
-    )
-    every = 1
+    last = _last_of_each_turn(loop, number, own)
+    anchors, every = [_anchor(loop, number, made) for made in last], 1
     if isinstance(anchors[0], Pass):
-        every = sum(e.stack == last[0].stack and e.time <= last[0].time for e in own)
-    insert = inserting("step", number, "after", anchors, every)
-    return Order(title, "with the missing step taken", insert, when=when)
+        every = sum(made.stack == last[0].stack and made.time <= last[0].time for made in own)
+    due = inserting("step", number, "after", anchors, every)
+    return Order(title, "with the missing step taken", due, when=when)
 
 
 def _anchor(loop: Loop, number: int, last: Pass) -> Event:
     """What the step must follow: the pass, its clipping, or a partner's step on the same pass."""
     anchor: Event = last
     for event in loop.until_next_pass(last):
-        if loop.clears(event, number):
+        is_partner = isinstance(event, Step) and event in loop.users[last]
+        if loop.clears(event, number) or (is_partner and _misnamed_steps(loop, number, [last])):
             break
-        if isinstance(event, Step) and event in loop.users[last]:
-            if _misnamed_steps(loop, number, [last]):
-                break
+        if isinstance(event, Step) and is_partner:
             anchor = loop.scaled_step(event) or event
         elif isinstance(event, Call) and event.kind in ("clip", "unscale"):
-            if number in event.optimizers:
-                anchor = event
+            anchor = event if number in event.optimizers else anchor
     return anchor

@@ -5,16 +5,14 @@ from collections.abc import Iterator
 
 import libcst as cst
 
+from autofix.flow import severing
 from autofix.flow.case import Case
 from autofix.flow.slice import Slice
-from autofix.intent.doubts import doubt
-from autofix.model.decision import Effect, Level
+from autofix.model.decision import Effect, Level, doubt
 from autofix.model.trace import Cut, Stack, Trace
 from autofix.report.wording import listed
-from autofix.rules.base import Symptom
-from autofix.rules.untrained_parameter.wording import RULE
+from autofix.rules.base import Symptom, Warned
 from autofix.source import names
-from autofix.source.code import Code, Node
 
 
 def inspect(case: Case) -> Iterator[Symptom]:
@@ -30,14 +28,12 @@ def inspect(case: Case) -> Iterator[Symptom]:
             continue
         idle -= keys
         subject = listed([trace.name(key) for key in trace.parameters if key in keys])
-        yield Symptom(
-            rule=RULE,
-            severity="warning",
+        yield Warned(
             message=f"an optimizer holds {subject}, which got no gradient in any step",
             cause=case.code.site(stack, "cuts the loss off from the parameters before it"),
             slice=Slice(routes=[cuts]),
             concerns=Level.PATHS,
-            evidence=doubt("a cut is also a way to freeze them"),
+            evidence=[doubt(None, "a cut is also a way to freeze them")],
             when={Effect.CONNECT: "unless they are meant to stay fixed"},
             question=f"Should {subject} train?",
             advice="Keep the graph here. To freeze them on purpose, use `requires_grad_(False)`.",
@@ -49,16 +45,11 @@ def _idle(trace: Trace) -> set[str]:
     stepping = {step.optimizer for step in trace.steps}
     fed = {key for step in trace.steps for key in step.gradients}
     fed.update(key for each in trace.passes for key in each.reaches)
+    # What lies inside a checkpoint that builds no graph is for the rule `checkpointing`.
+    for stack in (made.stack for made in trace.checkpoints if made.is_cut_off):
+        fed.update(*(cut.parameters for cut in trace.cuts if cut.stack[: len(stack)] == stack))
     candidates = trace.protocol.unchanged - trace.protocol.look_fixed - fed
-    candidates -= _behind_checkpoints(trace)
     return {key for key in candidates if stepping.intersection(trace.parameters[key].optimizers)}
-
-
-def _behind_checkpoints(trace: Trace) -> set[str]:
-    """Parameters inside a checkpoint that builds no graph. The rule `checkpointing` mends those."""
-    calls = [each.stack for each in trace.checkpoints if each.is_cut_off]
-    inside = (cut for cut in trace.cuts if any(cut.stack[: len(each)] == each for each in calls))
-    return {key for cut in inside for key in cut.parameters}
 
 
 def _feeding_the_loss(trace: Trace) -> list[Cut]:
@@ -84,19 +75,8 @@ def _is_beyond_doubt(case: Case, cut: Cut) -> bool:
         return False
     if cut.kind not in ("detach", "no-grad"):
         return True
-    tests = (each.test for node in nodes for each in code.enclosing(node, cst.If))
-    if not all(names.mentions(code, each, "__name__") for each in tests):
+    tests = (guard.test for node in nodes for guard in code.enclosing(node, cst.If))
+    is_guarded = not all(names.mentions(code, test, "__name__") for test in tests)
+    if is_guarded or any(code.enclosing(node, cst.IfExp) for node in nodes):
         return False
-    if any(code.enclosing(node, cst.IfExp) for node in nodes):
-        return False
-    return cut.kind == "detach" or any(_is_never_recorded(code, node) for node in nodes)
-
-
-def _is_never_recorded(code: Code, node: Node) -> bool:
-    """Recording is also off in a reentrant checkpoint, which has a rule of its own."""
-    scope = code.scope(node)
-    contexts = [item.item for each in code.enclosing(node, cst.With) for item in each.items]
-    if isinstance(scope, cst.FunctionDef):
-        contexts += [each.decorator for each in scope.decorators]
-    used = (names.callee(each) or names.last_name(each) for each in contexts)
-    return not {"no_grad", "inference_mode"}.isdisjoint(used)
+    return cut.kind == "detach" or isinstance(severing.switch(case, cut), cst.With | cst.Decorator)

@@ -18,6 +18,7 @@ import torch
 from . import faults, graph, holders, measures, non_finite, numbering, private, silent, switches
 from .blaming import Blame
 from .budget import Budget
+from .callbacks import Callbacks
 from .catching import Catching
 from .checkpoints import Checkpoints
 from .compiling import Compiling
@@ -68,7 +69,7 @@ class Watcher:
         self.repairs = repairs(self, config.get("repairs", {}))
         self.close, self.retired = config.get("traced", True), False
         self.lock = threading.Lock()
-        self.loaders = Loaders(self.readings)
+        self.loaders, self._callbacks = Loaders(self.readings), Callbacks()
         self.stepping, self.only_updates = 0, False
         self.features: set[str] = set()
         #: Where optimizers were made.
@@ -160,6 +161,7 @@ class Watcher:
 
     def retire(self) -> None:
         self.retired = True
+        self._callbacks.stop()
         private.remove_mode(self.operations)
 
     def forked(self) -> None:
@@ -245,6 +247,7 @@ class Watcher:
         if self.stepping:
             return
         self.only_updates = False
+        self._callbacks.stop()
         with private.unobserved():
             if self.repairs.hold is not None:
                 self.repairs.hold.after_step()
@@ -281,6 +284,7 @@ class Watcher:
         return self._trace(fault, error)
 
     def _before_pass(self, roots: list[torch.Tensor], arguments: dict[str, Any]) -> dict[str, Any]:
+        self._callbacks.stop()
         self.note_training()
         self._note_moves()
         self.stop_if_spent()
@@ -361,6 +365,8 @@ class Watcher:
             self._decide_on_tracing()
             self.operations.after_pass(self.close)
             self.protocol.after_pass(index, entry, roots)
+            if index == 0:
+                self._callbacks.start(self.stacks.user_frames())
 
     def _decide_on_tracing(self) -> None:
         wanted = self.config.get("traced", True) and self._budget.traces(
@@ -461,6 +467,7 @@ class Watcher:
             "ran_out_of_time": self._budget.ran_out_of_time,
             "gave_up": self._disagrees,
             "thread_failed": self.blame.thread_failed_at,
+            "callbacks": self._callbacks.found,
             "built": sorted(self.built),
             "random": sorted(self.operations.random),
             "features": sorted(self.features),

@@ -1,0 +1,70 @@
+"""Undo a freeze that cuts the loss off from all that it should train."""
+
+from itertools import takewhile
+
+import libcst as cst
+
+from autofix.flow import variables
+from autofix.flow.case import Case
+from autofix.model.trace import Cut
+from autofix.source import names, outlines
+from autofix.source.code import Statement
+from autofix.source.edit import Edit
+
+
+def thaw(edit: Edit, case: Case, cut: Cut) -> Edit:
+    """Repeat the freeze with its one `False` flipped; before any pass, thaw what is optimized."""
+    code = case.code
+    for statement in reversed(code.running(cut.stack)):
+        freeze = next((e for e in code.loops(statement) if code.body(e) == [statement]), statement)
+        literals = [word for word in code.find(freeze, cst.Name) if word.value == "False"]
+        if len(literals) == 1 and (place := _last_frozen(case, freeze)):
+            thawed = code.respelled(freeze, {literals[0]: "True"})
+            first, *rest = map(str.strip, thawed.splitlines())
+            return edit.after(place, [first, *(f"\t{line}" for line in rest)])
+        if (other := _opposite(case, statement, cut)) and (place := _last_frozen(case, statement)):
+            return edit.after(place, [other])
+    return edit.void() if case.fault.passes else _optimized(edit, case)
+
+
+def _opposite(case: Case, freeze: Statement, cut: Cut) -> str:
+    """The same call, of another method that takes the same arguments and sets the flag too."""
+    code, call = case.code, names.value_of(freeze)
+    for frame in (frame for frame in cut.stack if frame.function == names.callee(call)):
+        if isinstance(call, cst.Call) and (own := outlines.function_at(code.project, frame)):
+            for other in outlines.functions(code.project, frame.unit):
+                is_like = other is not own and outlines.parameters(other) == outlines.parameters(
+                    own
+                )
+                if is_like and "requires_grad" in outlines.attributes(other):
+                    return code.respelled(
+                        freeze, {getattr(call.func, "attr", call.func): other.name}
+                    )
+    return ""
+
+
+def _last_frozen(case: Case, freeze: Statement) -> Statement | None:
+    """The last step that is meant to run with the parameters frozen; else the end of the block."""
+    code, scope = case.code, case.code.scope(freeze)
+    failing = code.running_among(code.siblings(freeze), case.fault.stack)
+    rest = list(takewhile(lambda statement: statement not in failing, code.below(freeze)))
+    if steps := code.running_among(rest, *(step.stack for step in case.trace.steps)):
+        return max(steps, key=code.start)
+    rest = [statement for statement in rest if not isinstance(statement, cst.Return)]
+    # Before any pass, a function may have frozen the parameters for its own work.
+    is_passing = rest and isinstance(scope, cst.FunctionDef) and not variables.is_constructor(scope)
+    return [freeze, *rest][-1] if (case.fault.passes or is_passing) and not failing else None
+
+
+def _optimized(edit: Edit, case: Case) -> Edit:
+    """Everything was frozen, and then an optimizer was built for one part: that part is meant."""
+    for built in filter(None, map(case.code.statement_at, case.trace.built)):
+        if isinstance(call := names.value_of(built), cst.Call) and call.args:
+            given = call.args[0].value
+            owner = names.receiver(given) if names.callee(given) == "parameters" else None
+            if isinstance(owner, cst.Attribute | cst.Subscript):
+                return edit.before(built, [f"{case.code.text(owner)}.requires_grad_(True)"])
+            if isinstance(given, cst.BaseSimpleComp) and given.for_in.ifs and names.assigned(built):
+                head = f'for weight in {names.assigned(built)[0]}.param_groups[0]["params"]:'
+                return edit.after(built, [head, "\tweight.requires_grad_(True)"])
+    return edit.void()

@@ -1,0 +1,50 @@
+"""A value outlives its step with its graph attached."""
+
+from autofix.flow.case import Case
+from autofix.flow.slice import Slice
+from autofix.flow.state import State
+from autofix.intent import state as intent
+from autofix.model.decision import Effect
+from autofix.model.trace import Stack
+from autofix.rules.base import Symptom
+from autofix.source import names
+from autofix.source.code import Node
+
+
+def diagnose(case: Case) -> Symptom | None:
+    code, event = case.code, case.reuse.event
+    if case.reuse.kind != "carried" or event is None or (state := State(case)).is_scratch_list:
+        return None
+    name = f"`{state.carriers[0].path}`" if state.carriers else "a value"
+    evidence = intent.weigh(state)
+    question = f"Should {name} carry over from one step to the next?"
+    when = {Effect.SAME: "if each step continues the last", Effect.RESTART: Effect.RESTART.when}
+    if state.is_revisited:
+        when[Effect.DROP] = f"if each visit should start from {name} as it was first stored"
+    if state.is_only_kept:
+        question = f"Should gradients go through what this step adds to {name}?"
+        when = {Effect.SAME: "if gradients should go through what this step adds"}
+    if state.is_replayed:
+        question = f"Should the network learn from the examples whose outputs {name} keeps?"
+        when = {Effect.SAME: "if old examples are to teach it nothing"}
+    return Symptom(
+        message=f"{name} carries the previous step's graph into this one",
+        cause=code.site(_cause(state), "kept from the previous step, with its graph"),
+        related=[code.site(event.stack, "spends that graph, which the next step needs again")],
+        slice=Slice(values=state.old, holders=state.carriers, state=state, stores=state.stores),
+        evidence=evidence,
+        question=question,
+        when=when,
+        advice=f"Once per step, detach {name} if the next batch continues this one, or reset it.",
+        extent=len(state.old) + any(e.favours is Effect.RESTART_SEQUENCE for e in evidence),
+    )
+
+
+def _cause(state: State) -> Node | Stack:
+    """Where the value is stored or, if a library stores it, where it is next used."""
+    carriers = {names.last_name(holder.path) for holder in state.carriers}
+    for store in [s for s in state.stores if names.called(s) != "detach"][:1]:
+        return next((t for t in names.changed(store) if names.last_name(t) in carriers), store)
+    if (made := state.old[0].stack) and state.code.at(made[-1]):
+        return made
+    return [*state.reuse.consumers(*state.old), state.old[0]][0].stack

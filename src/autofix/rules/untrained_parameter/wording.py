@@ -1,3 +1,0 @@
-"""The rule's name."""
-
-RULE = "untrained-parameter"
