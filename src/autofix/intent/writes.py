@@ -82,12 +82,7 @@ def weigh_leaf(case: Case, node: Node) -> list[Evidence]:
     if any(read.attr.value == "grad" for read in code.find(code.statement(node), cst.Attribute)):
         return []
     if fault.in_forward:
-        # Under an `if` whose own block ends its condition, the first batch sets a weight up.
-        own, guards = names.writes(code, code.statement(node)), code.enclosing(node, cst.If)
-        is_once = any(
-            names.reads(code, g.test) & (names.writes(code, g.body) - own) for g in guards
-        )
-        return [] if is_once and fault.trained else [decides(Effect.NEW_TENSOR, _IN_FORWARD)]
+        return _in_forward(case, node)
     # As in `for weight in weights:`, where the tensor is one of many.
     picked = {name for loop in code.loops(node)[:1] for name in names.assigned(loop)[-1:]}
     is_one_of_many = picked & names.writes(code, code.statement(node))
@@ -103,6 +98,18 @@ def weigh_leaf(case: Case, node: Node) -> list[Evidence]:
         return [(decides if code.loops(node) else hint)(Effect.NEW_TENSOR, _IN_FORWARD)]
     computes = fault.name in ("add_", "sub_", "mul_", "div_") or fault.takes_graph
     return [doubt(Effect.NEW_TENSOR, _IN_FORWARD)] if computes else []
+
+
+def _in_forward(case: Case, node: Node) -> list[Evidence]:
+    """A forward pass may also set a weight up from the first batches, and that is to last."""
+    code, fault = case.code, case.fault
+    own, guards = names.writes(code, code.statement(node)), code.enclosing(node, cst.If)
+    is_once = any(names.reads(code, g.test) & (names.writes(code, g.body) - own) for g in guards)
+    if fault.trained and is_once:
+        return []
+    callers = (s for s in code.running(fault.stack) if not isinstance(code.scope(s), cst.Module))
+    is_occasional = fault.passes > 0 or any(code.enclosing(s, cst.If) for s in callers)
+    return [(doubt if fault.trained and is_occasional else decides)(Effect.NEW_TENSOR, _IN_FORWARD)]
 
 
 def _is_differentiated(case: Case) -> bool:

@@ -170,23 +170,28 @@ def _some_batches(case: Case) -> Symptom:
 def _never_required(case: Case) -> Symptom:
     wanted = case.fault.frozen
     made = [s for s in case.find(cst.Assign, *wanted) if names.assigned(s)[0] in wanted]
+    # Torch's own helpers, and a subclass of Tensor, hand a derivative on where no cut is seen.
+    derivatives = [p for p in case.trace.passes[::-1] if p.call == "grad" and not p.creates][:8]
     label = "is optimized, but does not require grad" if made else "has no graph"
     return Symptom(
         message="nothing that the loss depends on requires grad",
         cause=case.code.site(made[0] if made else case.fault.stack, label),
-        slice=Slice(stores=made),
-        concerns=Level.PATHS,
+        slice=Slice(stores=made, passes=derivatives),
+        concerns=Level.VALUES if derivatives else Level.PATHS,
         advice="Check that the loss is computed, in torch, from tensors that require grad.",
     )
 
 
 def _not_an_input(case: Case) -> Symptom:
     freezes = [cut for cut in case.trace.cuts if cut.kind == "frozen" and cut.parameters]
+    is_frozen_from_the_start = case.fault.trained and not case.trace.steps
     return Symptom(
         message="a derivative is taken by a tensor that is not in the output's graph",
         cause=case.code.site(case.fault.stack, "this input does not require grad"),
         slice=Slice(routes=[freezes[-1:]] if freezes else []),
         concerns=Level.VALUES,
+        evidence=[doubt(None, "it may be frozen on purpose")] if is_frozen_from_the_start else [],
+        question="Is this parameter to train?",
         advice="Pass the very tensor that went into the computation, not a slice or copy of it, "
         "and let it require grad first. `allow_unused=True` would only return None.",
     )

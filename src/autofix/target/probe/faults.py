@@ -31,6 +31,7 @@ def of_backward(
             "kind": "not-an-input",
             "position": unflagged[0],
             "needs_grad": True,
+            "trained": isinstance(subject, torch.nn.Parameter),
             "block": private.address(subject),
             "lineage": watcher.feeding.lineage(subject),
         }
