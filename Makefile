@@ -34,8 +34,8 @@ test-all: setup
 # pip runs only if a package is missing. An active environment would train in place of PYTHON.
 test-gpu:
 	$(PYTHON) -c 'import torch; assert torch.cuda.is_available(), "this torch finds no GPU"'
-	$(PYTHON) -c 'import click, hypothesis, libcst, nbformat, numpy, pytest, rich, xdist' || \
-		$(PYTHON) -m pip install --quiet click hypothesis libcst nbformat numpy pytest pytest-xdist rich
+	$(PYTHON) -c 'import click, hypothesis, libcst, msgspec, nbformat, numpy, pytest, rich, xdist' || \
+		$(PYTHON) -m pip install --quiet click hypothesis libcst msgspec nbformat numpy pytest pytest-xdist rich
 	env -u VIRTUAL_ENV -u CONDA_PREFIX PYTHONPATH="$(CURDIR)/src$${PYTHONPATH:+:$$PYTHONPATH}" \
 		$(PYTHON) -m pytest -n 4 -q -m cuda $$(grep -rl --include='test_*.py' mark.cuda tests)
 

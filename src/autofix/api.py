@@ -25,7 +25,7 @@ from autofix.trials.warm import WarmRuns
 
 if TYPE_CHECKING:
     from autofix.model.report import Report
-    from autofix.outcomes.proposing import Take
+    from autofix.review.proposing import Take
     from autofix.source.project import Project
     from autofix.trials.runs import Trials
 
@@ -55,6 +55,8 @@ def fix(
     is tried. Raises UsageError for input that cannot be used.
     """
     options = options or Options()
+    if options.unchanged:
+        raise UsageError("`unchanged` is a claim about a patch, and only check_patch takes one")
     patience = options.timeout or SECONDS_TO_TRAIN
     outsider = None if proposer is None else Proposer(proposer, patience, cancel)
     with _opened(command, cwd, options, progress, cancel, notebook, warm) as (project, trials):
@@ -70,7 +72,7 @@ def fix(
         mending = mend(command, project, trials, options, tell_diagnosis)
         take: Take = mending.take
         if outsider is not None:
-            from autofix.outcomes.proposing import consult
+            from autofix.review.proposing import consult
 
             take = consult(outsider, mending, command, project, trials, options)
         report, patched = take(options.choose)
@@ -102,7 +104,7 @@ def check_patch(
     with _opened(command, cwd, options, progress, cancel, notebook, warm) as (project, trials):
         before, after = project.with_patch(data)
         trials.start_first(before)
-        from autofix.outcomes.reviewing import review
+        from autofix.review.reviewing import review
 
         return _completed(review(command, before, after, trials, options), before, trials, options)
 

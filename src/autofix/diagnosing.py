@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 
 from autofix.flow.case import Case
 from autofix.flow.slice import Slice
@@ -105,7 +104,7 @@ def _files_to_look_into(run: Run, code: Code) -> tuple[str, ...]:
 
     Each has to be compiled again, which takes too long for all of a large project.
     """
-    seen = {Path(re.sub(r"(?<=\.ipynb)#\d+$", "", u)) for u in run.trace.units if code.editable(u)}
+    seen = {run.project.file_of(unit) for unit in run.trace.units if code.editable(unit)}
     beside = {file for folder in {path.parent for path in seen} for file in folder.glob("*.py")}
     small, room = [], _MOST_BYTES_BESIDE
     for size, path in sorted(

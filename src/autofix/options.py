@@ -1,6 +1,6 @@
 """Settings for one call."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Literal
 
 from autofix.errors import UsageError
@@ -35,6 +35,8 @@ class Options:
     strict: bool = False
     #: Trials may send, as well as fetch.
     allow_network: bool = False
+    #: The patch to be checked claims to change nothing, so any difference rejects it.
+    unchanged: bool = False
 
     def __post_init__(self) -> None:
         timeout, python = self.timeout, self.python
@@ -49,7 +51,7 @@ class Options:
         named = python is None or (isinstance(python, str) and python != "" and "\0" not in python)
         self._require("python", named, "the path or name of an interpreter")
         self._require("device", self.device in ("auto", "cuda", "cpu"), "auto, cuda or cpu")
-        for name in ("unsafe_fixes", "verbose", "until_error", "strict", "allow_network"):
+        for name in (field.name for field in fields(self) if field.type is bool):
             self._require(name, isinstance(getattr(self, name), bool), "true or false")
         for name in ("ignore", "exclude"):
             items = getattr(self, name)

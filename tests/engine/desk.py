@@ -12,7 +12,7 @@ from unittest import mock
 
 from autofix.options import Options
 from autofix.outcomes.mending import mend
-from autofix.outcomes.reviewing import review
+from autofix.review.reviewing import review
 from autofix.source.project import Project
 from autofix.trials import Runner
 from autofix.trials.runs import Trials, Watch

@@ -12,7 +12,8 @@ from front.helpers import ASKS, CARRIES, MENDED, OVERWRITES, QUESTION, autofix, 
 
 from autofix import Options, Report, UsageError, api, render
 from autofix.model.report import Check, Verification
-from autofix.outcomes import mending, proposing
+from autofix.outcomes import mending
+from autofix.review import proposing
 from autofix.trials import Runner
 
 #: Keeps each prompt, and gives its answers in turn.

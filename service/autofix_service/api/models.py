@@ -41,6 +41,8 @@ class JobOptions(Strict):
     """Take the choice with this number."""
     strict: bool = False
     """Recorded in the report, whose exit code is then 1 if a warning is left."""
+    unchanged: bool = False
+    """The job's patch claims to change nothing, so any difference rejects it."""
 
     @field_validator("ignore")
     @classmethod

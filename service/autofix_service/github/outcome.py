@@ -157,7 +157,7 @@ def _whole_fix(
 
 def _holds(checked: autofix.Report, own: autofix.Report) -> bool:
     """A line that this command never reaches has run under the command that it mends."""
-    failed = [each.name for each in checked.verification.checks if not each.passed]
+    failed = [each.name for each in checked.verification.checks if each.ran and not each.passed]
     if checked.status == "inconclusive" and failed == ["changed lines ran"]:
         return checked.verification.evidence in ("reference", own.verification.evidence)
     return checked.status == "accepted"

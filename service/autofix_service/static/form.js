@@ -60,6 +60,7 @@ async function compose() {
     timeout: $("timeout").valueAsNumber || undefined,
     until_error: $("until-error").checked,
     unsafe_fixes: $("unsafe").checked,
+    unchanged: Boolean(fix) && $("unchanged").checked,
   };
   const body = new FormData();
   for (const { path, file, inFolder } of files) body.append(inFolder ? "folder" : "file", file, path);

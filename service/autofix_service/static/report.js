@@ -51,18 +51,23 @@ function showFinding(finding, sourceAt) {
   );
 }
 
-function showProof({ summary, reference, checks, parameters, graph_sizes }) {
-  const check = ({ name, passed, detail }) =>
+const VERDICTS = { fix: "is the fix", same: "changed nothing", changes: "", unproven: "cannot be vouched for: it " };
+
+function showProof({ summary, reference, checks, parameters, graph_sizes, changes = [] }) {
+  const change = ({ path, cell, line, verdict, detail }) =>
+    el("li", {}, el("code", {}, `${path}${cell ? ` cell ${cell}` : ""}:${line}`), " ", VERDICTS[verdict], prose(detail));
+  const check = ({ name, passed, detail, ran = true }) =>
     el(
       "li",
       {},
-      el("b", { class: passed ? "good" : "bad" }, passed ? "✓ " : "✗ "),
-      name,
+      ran && el("b", { class: passed ? "good" : "bad" }, passed ? "✓ " : "✗ "),
+      ran ? name : el("span", { class: "muted" }, `– ${name}: not run`),
       detail && el("span", { class: "muted" }, ": ", advised(detail)),
     );
   return [
     el("p", {}, prose(summary)),
     reference && el("p", { class: "muted" }, "Reference: ", prose(reference)),
+    changes.length > 1 && el("ul", {}, changes.map(change)),
     el("ul", { class: "checks" }, checks.map(check)),
     el(
       "div",

@@ -140,6 +140,12 @@ _AT_ONCE: dict[str, Any] = {"callback": _show, "expose_value": False, "is_eager"
 @click.option("--diff", is_flag=True, help="Print only the patch, fit for `git apply`.")
 @click.option("--check-patch", metavar="FILE", help="Judge this diff (- for standard input).")
 @click.option(
+    "--unchanged",
+    is_flag=True,
+    default=None,
+    help="The diff claims to change nothing: reject it for any difference.",
+)
+@click.option(
     "--proposer",
     metavar="COMMAND",
     help="Where no rule has a patch, prompt this command and verify the diff that it prints.",
@@ -221,6 +227,8 @@ def _autofix(
         raise click.UsageError("--check-patch only judges; it cannot go with --apply or --diff.")
     if check_patch and flags["choose"] is not None:
         raise click.UsageError("--choose takes one of autofix's patches; --check-patch has yours.")
+    if flags["unchanged"] and not check_patch:
+        raise click.UsageError("--unchanged is a claim about a patch: give one with --check-patch.")
     if check_patch and proposer is not None:
         raise click.UsageError("--proposer asks for a patch; --check-patch has one already.")
     if flags["until_error"] and flags["steps"] is not None:

@@ -53,6 +53,14 @@ class Reuse:
         later = (each for each, nodes in self._updated if each.time >= node.time and node in nodes)
         return next(later, None)
 
+    @property
+    def is_a_matter_of_order(self) -> bool:
+        """Whether a step spoilt the graph, or a write that is no step of the loss's own making."""
+        made = {node.time for node in self.fault.nodes}
+        writes = (write for node in self.overwritten for write in node.writes)
+        is_aside = any(write.time not in made or not write.name.endswith("_") for write in writes)
+        return is_aside or any(self.update_of(node) for node in self.fault.nodes if node.state)
+
     def pass_before(self, update: Update) -> Pass:
         return next(each for each in reversed(self.passes) if each.time <= update.time)
 

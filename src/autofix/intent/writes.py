@@ -18,6 +18,8 @@ def weigh(case: Case, write: Operation) -> list[Evidence]:
     code, node = case.code, case.code.innermost(write.stack)
     target = writes.written(code, node) if node else None
     name = names.dotted(names.unindexed(target)) if target else ""
+    if node and target and _is_undone(case, code.statement(node), code.text(target)):
+        return [doubt(None, "the write is repeated after backward, which may be meant to see it")]
     if node is None or not name.isidentifier() or writes.caller_sees(code, node):
         return []
     is_slice = isinstance(target, cst.Subscript)
@@ -28,6 +30,14 @@ def weigh(case: Case, write: Operation) -> list[Evidence]:
     if not write.setting and _is_lent(case, node, name, is_slice):
         return [doubt(Effect.NEW_TENSOR, "nothing asks for the tensor's other names to change")]
     return []
+
+
+def _is_undone(case: Case, write: Statement, target: str) -> bool:
+    """Whether a weight is changed for the backward pass alone, as some attribution methods do."""
+    code, backward = case.code, case.failing_in(case.code.scope(write))
+    later = code.below(backward) if backward and backward in code.below(write) else []
+    again = (writes.written(code, s) for s in later if isinstance(s, cst.BaseSmallStatement))
+    return "." in target and any(code.text(other) == target for other in again if other)
 
 
 def _fills_a_list(case: Case, node: Node, name: str) -> bool:

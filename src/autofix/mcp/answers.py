@@ -28,6 +28,8 @@ def answer(report: Report, *, own_patch: bool = False) -> dict[str, Any]:
         verification=verdict,
         evidence=proof.evidence if verdict else "",
         objections=wording.failures(report),
+        changes=wording.changes(report),
+        checks_not_run=wording.not_run(report),
         trains_like_choice=proof.choice,
         question=report.question,
         choices=[_choice(each) for each in wording.other_choices(report)],
@@ -35,7 +37,9 @@ def answer(report: Report, *, own_patch: bool = False) -> dict[str, Any]:
         notes=list(report.run.notes),
         held_back=list(report.run.held_back),
         traceback="\n".join(wording.traceback(report).split("\n")[-_TRACEBACK_LINES:]),
-        next=_ANSWER_THE_QUESTION if report.question else _NEXT.get(report.status, ""),
+        next=_ANSWER_THE_QUESTION
+        if report.question and report.choices
+        else _NEXT.get(report.status, ""),
     )
 
 

@@ -89,11 +89,14 @@ async def check_patch(
     steps: Steps = None,
     timeout: Timeout = None,
     until_error: UntilError = None,
+    unchanged: Annotated[bool | None, Field(description="The patch is to change nothing")] = None,
 ) -> dict[str, Any]:
-    """Judge your own fix by how the patched script trains: accepted, rejected with the reason, or
-    inconclusive. Also shows whether a refactoring left the gradients unchanged. Writes nothing."""
+    """Judge your own patch by all that the patched script does: accepted, rejected with the reason,
+    or inconclusive, with a verdict on each change. Set `unchanged` for a refactoring. Writes
+    nothing."""
     flags = {"python": python, "steps": steps, "timeout": timeout, "until_error": until_error}
-    return await _run(context, partial(api.check_patch, command, patch), cwd, **flags)
+    call = partial(api.check_patch, command, patch)
+    return await _run(context, call, cwd, **flags, unchanged=unchanged)
 
 
 async def apply_fix(

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from autofix.model import protocol
 from autofix.model.checkpoints import Checkpoint
 from autofix.model.non_finite import NonFinite, Operand
+from autofix.model.outputs import Output
 from autofix.model.replicas import Member
 from autofix.model.trace import (
     Batch,
@@ -43,7 +44,7 @@ def _field_names(kind: type) -> frozenset[str]:
 
 
 _PLAIN = """features traced_to_the_end settings digests in_first_epoch epsilon not_run covered_at
-    seconds shuffles picks gave_up ran_out_of_time thread_failed""".split()
+    seconds shuffles picks gave_up ran_out_of_time thread_failed callbacks""".split()
 
 
 class _Loader:
@@ -67,7 +68,7 @@ class _Loader:
             ],
             protocol=protocol.load(data["protocol"], self._stacks),
             units=list(dict.fromkeys(frame.unit for frame in frames)),
-            callbacks=data["callbacks"],
+            outputs=data["outputs"] and [Output(**output) for output in data["outputs"]],
             **{name: data[name] for name in _PLAIN},
             fault=self._fault(data["fault"]),
             hidden=self._fault(data["hidden"]),

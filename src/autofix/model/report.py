@@ -75,6 +75,21 @@ class Check:
     name: str
     passed: bool
     detail: str = ""
+    #: False if the script failed before there was anything to check. It has then not passed.
+    ran: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Change:
+    """One of the changes that a checked patch is made of, at its line in the patched source."""
+
+    path: str
+    cell: int | None = None
+    line: int
+    #: It is the fix; it ran and changed nothing; it changes what `detail` says; or the run cannot
+    #: vouch for it.
+    verdict: Literal["fix", "same", "changes", "unproven"]
+    detail: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,6 +124,8 @@ class Verification:
     losses: tuple[tuple[int, float], ...] = ()
     #: For a checked patch: the number of autofix's own choice that it trains like.
     choice: int | None = None
+    #: For a checked patch: a verdict on each of its changes, where the runs can tell them apart.
+    changes: tuple[Change, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -178,7 +195,8 @@ class Report:
     findings: tuple[Finding, ...] = ()
     verification: Verification = field(default_factory=Verification)
     run: Run = field(default_factory=Run)
-    #: What only the author can answer. The status is then "unfixed", and `diff` is empty.
+    #: What only the author can answer. The status is then "unfixed", and `diff` is empty; or
+    #: "inconclusive", for a checked patch that is one of the answers.
     question: str = ""
     #: Every way to mend the script that was verified, at most three, likeliest first.
     choices: tuple[Choice, ...] = ()
@@ -224,7 +242,7 @@ class Report:
         """The inverse of `to_json`. Ignores unknown keys; a malformed report is a ValueError."""
         if isinstance(data, dict) and data.get("schema") != SCHEMA:
             raise ValueError(f"report.schema must be {SCHEMA}")
-        report: Report = codec.decode(cls, data, "report")
+        report = codec.decode(cls, data)
         try:
             _ = report.patch, [choice.patch for choice in report.choices]
         except UnicodeEncodeError:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from autofix.model.checkpoints import Checkpoint
 from autofix.model.non_finite import NonFinite
+from autofix.model.outputs import Output
 from autofix.model.protocol import Protocol
 from autofix.model.replicas import Member
 
@@ -412,6 +413,8 @@ class Trace:
     shuffles: list[int] = field(default_factory=list)
     picks: list[int] = field(default_factory=list)
     sightings: list[Sighting] = field(default_factory=list)
+    #: Known only in a run with `Watch.outputs`.
+    outputs: list[Output] | None = None
     features: list[str] = field(default_factory=list)
     units: list[str] = field(default_factory=list)
     #: Whether operations were still being traced when the run ended.

@@ -11,7 +11,7 @@ from autofix.flow.case import Case
 from autofix.flow.checkpoints import checkpoint_call
 from autofix.flow.slice import Slice
 from autofix.model.decision import Prediction
-from autofix.model.reference import differentiable
+from autofix.model.reference import KEEP_GRAPHS, differentiable
 from autofix.model.trace import Operation, Pass, Stack
 from autofix.source import names, outlines
 from autofix.source.code import Code, Scope
@@ -32,6 +32,14 @@ def retain_graph(case: Case, part: Slice) -> Iterator[Edit]:
         elif call and case.fault.kind == "spoilt" and not part.conflicts:
             yield switch_on(Edit(case.code), case, first.stack, "retain_graph")
             yield Edit(case.code).set_keyword(call, "retain_graph", "True")
+
+
+def retain_for_a_term(case: Case, part: Slice) -> Iterator[Edit]:
+    """What looks like a spent loss may be a value that several passes of one step start from."""
+    if part.total and not case.reuse.stepped_since and isinstance(spent := case.reuse.event, Pass):
+        when = "if each of these passes is meant to go through it"
+        edit = switch_on(Edit(case.code), case, spent.stack, "retain_graph")
+        yield edit.predicting(Prediction(KEEP_GRAPHS, when=when, overrides=True))
 
 
 def create_graph(case: Case, part: Slice) -> Iterator[Edit]:

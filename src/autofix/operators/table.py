@@ -91,6 +91,7 @@ OPERATORS = [
     Operator(_CONNECT, leaves.requiring, "let the input require grad before it is used"),
     Operator(_CONNECT, leaves.make_leaf, "make the finished tensor the leaf"),
     Operator(_CONNECT, copying.for_a_deep_copy, "copy it with `clone`, which keeps the graph"),
+    Operator(_CONNECT, flags.retain_for_a_term, "keep the graph", is_last_resort=True),
     Operator(Effect.RECOMPUTE, flags.settings, is_last_resort=True),
     Operator(_CUT, detaching.as_target, "keep this part of the loss as a constant"),
     Operator(_CUT, detaching.as_constant, "keep the value as a constant"),

@@ -1,1 +1,1 @@
-"""From the search to a Report: a patch, a question, or a ruling on someone else's patch."""
+"""From the search to a Report: a patch, a question, or why there is neither."""

@@ -107,8 +107,10 @@ def _evidence(report: Report) -> Iterator[str]:
         yield f"**Reference:** {_prose(reference)}"
     passed = [f"- Passed: {_prose(check.name)}" for check in proof.checks if check.passed]
     failed = [f"- **Failed:** {_prose(failure)}" for failure in wording.failures(report)]
-    if passed or failed:
-        yield "\n".join(failed + passed)
+    skipped = [f"- Not run: {_prose(names)}" for names in [wording.not_run(report)] if names]
+    changes = [f"- {_prose(line)}" for line in wording.changes(report)]
+    if lines := changes + failed + passed + skipped:
+        yield "\n".join(lines)
 
 
 def _prose(text: str) -> str:

@@ -115,7 +115,8 @@ def _patch(report: Report) -> Iterator[str]:
         yield "## A patch that did not pass"
         yield "The source below is without it. Answer with a new patch that meets the objection."
     yield _diff(report.diff)
-    yield _listed([report.verification.summary or report.summary, *wording.failures(report)])
+    summary = report.verification.summary or report.summary
+    yield _listed([summary, *wording.changes(report), *wording.failures(report)])
 
 
 def _question(report: Report) -> Iterator[str]:

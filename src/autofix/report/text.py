@@ -151,6 +151,10 @@ def _evidence(report: Report) -> Iterator[Text]:
         yield from _said(verdict, wording.evidence(report), _OUTCOME[report.exit_code])
     if reference := wording.reference(report):
         yield from _said("reference", reference, "bold cyan")
+    for change in wording.changes(report):
+        yield from _said("change", change, "bold")
+    if skipped := wording.not_run(report):
+        yield from _said("not run", skipped, "bold")
     for failure in wording.failures(report):
         yield from _said("failed", failure, "bold red")
 

@@ -20,6 +20,12 @@ _ISOLATION = {
     "overlay": "files protected by an overlay",
     "interpreter": "files protected inside the interpreter",
 }
+_VERDICTS = {
+    "fix": "is the fix",
+    "same": "changed nothing",
+    "changes": "",
+    "unproven": "cannot be vouched for: it ",
+}
 
 
 def visible(text: str) -> str:
@@ -185,12 +191,27 @@ def failures(report: Report, most: int = 4) -> list[str]:
     checks = [
         f'the check "{check.name}"' + ("" if check.detail in proof.summary else f": {check.detail}")
         for check in proof.checks
-        if not check.passed
+        if check.ran and not check.passed
     ]
     wrong = [disagreement(parameter) for parameter in proof.parameters if not parameter.agrees]
     if len(wrong) > most:
         wrong[most - 1 :] = [f"gradients of {len(wrong) - most + 1} more parameters differ"]
     return checks + wrong
+
+
+def not_run(report: Report) -> str:
+    return ", ".join(check.name for check in report.verification.checks if not check.ran)
+
+
+def changes(report: Report) -> list[str]:
+    """A line for each change of a checked patch that has several."""
+    every, lines = report.verification.changes, []
+    for change in every if len(every) > 1 else ():
+        cell = "" if change.cell is None else f" cell {change.cell}"
+        lines.append(
+            f"{change.path}{cell}:{change.line} {_VERDICTS[change.verdict]}{change.detail}"
+        )
+    return lines
 
 
 def conditions(report: Report) -> str:

@@ -60,13 +60,21 @@ class Fix:
             if self.problem.slice.state is not None:
                 # With no reference to hold it to, it may cut the value in only some steps.
                 return self.candidate.prediction.reference is None
-            case = self.problem.case
-            lost = parameters(case.fault.nodes) - self.trace.trained
-            is_dead_term = case.fault.kind == "spoilt" and self._cuts_a_term
-            return is_dead_term or bool(lost and self.trace.steps)
+            return bool(self.starves)
         # A fresh start that differs from the first step's is not the author's first value.
         is_other_start = self.candidate.effect is Effect.RESTART and bool(self.changed_past)
         return is_other_start or self.candidate.prediction.overrides
+
+    @cached_property
+    def starves(self) -> str:
+        """For a cut: what no longer trains, as a clause; "" if all does."""
+        case = self.problem.case
+        if self.candidate.effect is not Effect.CUT or self.problem.slice.state is not None:
+            return ""
+        if self.trace.steps and (lost := parameters(case.fault.nodes) - self.trace.trained):
+            return f"`{case.trace.name(min(lost))}` gets none"
+        is_dead_term = case.fault.kind == "spoilt" and self._cuts_a_term
+        return "a term of the loss trains nothing" if is_dead_term else ""
 
     @property
     def misses_its_effect(self) -> bool:

@@ -65,6 +65,10 @@ class Search:
     def way_of(self, fix: Fix) -> Way:
         return self._stages[fix.problem].way_of(fix)
 
+    def effects(self, problem: Problem) -> set[Effect]:
+        """Those of the edits that have survived."""
+        return {effect for way in self._stages[problem].ways() for effect in way.effects}
+
     def earlier(self, problem: Problem) -> tuple[Fix, ...]:
         return self._stages[problem].earlier
 

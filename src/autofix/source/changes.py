@@ -1,9 +1,8 @@
 """Which statements a patch adds, changes or removes."""
 
 import ast
-import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 from autofix.errors import UsageError
@@ -12,6 +11,7 @@ from autofix.source.project import Project
 
 #: These leave no trace when they run, or have no effect.
 _SILENT = (ast.Pass, ast.Global, ast.Nonlocal, ast.Try)
+_LOG_LEVELS = ("debug", "info", "warning", "error", "critical", "exception")
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,21 @@ class Statement:
     code: str
     is_loop: bool
     in_loop: bool
+    node: ast.stmt = field(compare=False, repr=False)
 
     @property
     def lines(self) -> tuple[str, int, int]:
         return self.unit, self.line, self.end_line
+
+    @property
+    def parts(self) -> list[ast.AST]:
+        """The nodes of its head."""
+        return [node for part in _head(self.node) for node in ast.walk(part)]
+
+    @property
+    def only_logs(self) -> bool:
+        """A call of `print` or of a logger, a condition on nothing else, or an import."""
+        return _only_logs(self.node)
 
 
 @dataclass(frozen=True)
@@ -42,15 +53,6 @@ class Changes:
         """The added statements that did not just move."""
         old = {each.code for each in self.removed}
         return [each for each in self.added if each.code not in old]
-
-    def may_set_the_length(self) -> list[Statement]:
-        """The heads of loops, and numbers that are set outside any loop."""
-        shapes = {_without_numbers(each.code) for each in self.removed}
-        return [
-            each
-            for each in self.written
-            if each.is_loop or (not each.in_loop and _without_numbers(each.code) in shapes)
-        ]
 
 
 def between(before: Project, after: Project) -> Changes:
@@ -92,7 +94,7 @@ def _walk(unit: str, text: list[str], owner: ast.AST, in_loop: bool) -> Iterator
                 getattr(each, "end_lineno", None) or 0 for part in head for each in ast.walk(part)
             ]
             last = max([node.lineno, *ends]) if hasattr(node, "body") else node.end_lineno or first
-            yield Statement(unit, first, last, _code(node, head, text), is_loop, in_loop)
+            yield Statement(unit, first, last, _code(node, head, text), is_loop, in_loop, node)
         if not isinstance(node, ast.expr):
             yield from _walk(unit, text, node, in_loop or is_loop)
 
@@ -115,5 +117,10 @@ def _is_silent(node: ast.stmt) -> bool:
     return isinstance(node, _SILENT) or (isinstance(node, ast.AnnAssign) and node.value is None)
 
 
-def _without_numbers(code: str) -> str:
-    return re.sub(r"Constant\(value=\d+\)", "", code)
+def _only_logs(node: ast.stmt) -> bool:
+    if isinstance(node, ast.If):
+        return all(map(_only_logs, (*node.body, *node.orelse)))
+    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+        called = node.value.func
+        return getattr(called, "id", "") == "print" or getattr(called, "attr", "") in _LOG_LEVELS
+    return isinstance(node, ast.Import)

@@ -50,6 +50,9 @@ class Project:
         real = self._real(path)
         return [_unit(real, cell) for cell in self._document(real).texts]
 
+    def file_of(self, unit: str) -> Path:
+        return self._split(unit)[0]
+
     def unit_of(self, place: Location | Excerpt) -> str:
         return _unit(self._real(place.path), place.cell)
 

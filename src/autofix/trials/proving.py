@@ -46,19 +46,24 @@ class Proof:
         original: Project,
         *,
         screening: bool = False,
-        foreign: bool = False,
+        outputs: tuple[str, ...] | None = None,
         since: int = 0,
     ) -> None:
-        """A `foreign` patch may change anything. `since` is the pass of an earlier link's fault."""
+        """`since` is the pass of an earlier link's fault.
+
+        `outputs` is for someone else's patch, which may change anything: the files whose output
+        is compared too.
+        """
         self._trials, self._link, self._original = trials, link, original
-        self._foreign = foreign
+        self._foreign = outputs is not None
         self._changed = changes.between(original, link.after)
         self._watch = Watch(
             since=max(since, link.before.trace.went_wrong_at),
             seconds=SECONDS_TO_SCREEN if screening else None,
             short_epochs=link.before.watch.short_epochs,
+            outputs=outputs,
         )
-        required = self._changed.added if foreign else self._changed.written
+        required = self._changed.added if self._foreign else self._changed.written
         self._statements = tuple(statement.lines for statement in required)
 
     def run(self) -> Run:
@@ -87,7 +92,8 @@ class Proof:
     def reference_trace(self, run: Run) -> Trace:
         return self._behaviours(run, UNCHANGED)[1].live()
 
-    def verdict(self, run: Run, later: Reference = UNCHANGED) -> Verdict:
+    def verdict(self, run: Run, later: Reference = UNCHANGED, unseen: str = "") -> Verdict:
+        """For someone else's patch, `unseen` says what of it the run cannot vouch for."""
         link = self._link
         patched, reference = self._behaviours(run, later)
         claim = verifier.Claim(
@@ -101,7 +107,8 @@ class Proof:
             link.may_starve,
             link.carriers,
         )
-        unseen = self._unseen(run) if run.trace.clean else ""
+        if run.trace.clean and not self._foreign:
+            unseen = self._unseen(run)
         edited = [statement.lines for statement in self._changed.written]
         return verifier.judge(run.trace, claim, unseen, partial(self._compiled, run), edited)
 
@@ -125,9 +132,15 @@ class Proof:
             watch = replace(self._aside(own.joined(later), held), again=again)
             return self._helped(link.before.project, watch, run)
 
-        live = partial(patched, False)
-        return Behaviour(live, partial(patched, True), live), Behaviour(
-            partial(reference, False), partial(reference, True), partial(reference, False, True)
+        def nudged(project: Project, repairs: Reference, again: bool) -> Trace:
+            watch = replace(self._aside(repairs, held=True), nudged=True, again=again)
+            return self._helped(project, watch, run)
+
+        ours, theirs = partial(nudged, link.after, later), partial(nudged, link.before.project, own)
+        live, again = partial(patched, False), partial(reference, False, True)
+        return (
+            Behaviour(live, partial(patched, True), live, ours),
+            Behaviour(partial(reference, False), partial(reference, True), again, theirs),
         )
 
     def _helped(self, project: Project, watch: Watch, run: Run) -> Trace:
@@ -181,23 +194,7 @@ class Proof:
         return compiled.trace if compiled else None
 
     def _unseen(self, run: Run) -> str:
-        trials, changed = self._trials, self._changed
         seen = run.trace
         if seen.not_run and "script" in seen.features:  # TorchScript runs no line of Python
-            seen = trials.run(run.project, replace(run.watch, unscripted=True)).trace
-        not_run = set(map(tuple, seen.not_run))
-        idle_before: set[tuple[object, ...]] = set()
-        if self._foreign and changed.removed and (not_run or not run.trace.finished):
-            removed = tuple(statement.lines for statement in changed.removed)
-            repairs = self._link.reference if self._link.before.project is self._original else None
-            watch = replace(
-                run.watch, repairs=repairs or TOLERANT, traced=False, statements=removed
-            )
-            idle_before = set(map(tuple, trials.run(self._original, watch).trace.not_run))
-        idle_code = {s.code for s in changed.removed if s.lines in idle_before}
-        return reach.unseen(
-            run.trace,
-            added=[s.line for s in changed.added if s.lines in not_run and s.code not in idle_code],
-            removed=[s.line for s in changed.removed if s.lines in idle_before],
-            lengths=[s.line for s in changed.may_set_the_length()] if self._foreign else [],
-        )
+            seen = self._trials.run(run.project, replace(run.watch, unscripted=True)).trace
+        return reach.unseen([line for _, line, _ in seen.not_run])

@@ -48,6 +48,10 @@ class Watch:
     short_epochs: bool = False
     #: Record each expression's value: in these files.
     sightings: tuple[str, ...] | None = None
+    #: Record what the script leaves behind, and what the expressions of these files hand out.
+    outputs: tuple[str, ...] | None = None
+    #: With the weights held, also move them a little at each step, alike in every run.
+    nudged: bool = False
     #: Watch with no budget.
     unlimited: bool = False
     unscripted: bool = False
@@ -240,7 +244,7 @@ class Trials:
         steps, seconds = self._options.steps, self._seconds(watch)
         # Faults in the first passes share one setting, and so one reference run.
         since = max(watch.since, 2)
-        passes = None
+        passes, hold = None, "nudged" if watch.nudged else "still"
         if watch.brief:
             passes = since + _BRIEF
         elif steps:
@@ -251,7 +255,8 @@ class Trials:
             "seconds": seconds if math.isfinite(seconds) else None,
             "least": since + 2 if watch.statements or watch.since or not steps else 1,
             "focus": since,
-            "repairs": watch.repairs.to_json() | ({"hold": True} if watch.held else {}),
+            "repairs": watch.repairs.to_json() | ({"hold": hold} if watch.held else {}),
+            "outputs": watch.outputs,
             "sightings": watch.sightings,
             "traced": watch.traced,
             "short_epochs": watch.short_epochs,

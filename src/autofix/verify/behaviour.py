@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from autofix.model.decision import Level
 from autofix.model.trace import BY_HAND, Trace
-from autofix.verify import gradients, output, schedule
+from autofix.verify import gradients, leftovers, output, schedule
 from autofix.verify.gradients import Comparison
 
 #: Rounding takes more steps than this to grow into a difference between two runs.
@@ -21,6 +22,8 @@ class Behaviour:
     held: Callable[[], Trace]
     #: The live run once more, to learn which printed numbers differ by themselves.
     again: Callable[[], Trace]
+    #: With the weights moved alike in every run, whatever their gradients; or that once more.
+    nudged: Callable[[bool], Trace]
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Difference:
     #: A parameter that has lost its gradient.
     starved: str = ""
     losses: str = ""
+    #: Or anything else that is left behind, such as a buffer or what is saved.
     printed: str = ""
     #: The names of the buffers that end up with other values.
     buffers: tuple[str, ...] = ()
@@ -54,7 +58,7 @@ def compare(ours: Behaviour, theirs: Behaviour, since: int, most: Level) -> Diff
     run, other = ours.live(), theirs.live()
     live = _of_runs(run, other, since)
     if live.level is Level.NOTHING and not live.gap:
-        printed = _other_output(run, theirs, live.gradients)
+        printed = _left_behind(ours, theirs, live.gradients)
         level = Level.OUTPUT if printed else Level.NOTHING
         return replace(live, level=level, printed=printed, drifts=live.gradients.weights_differ)
     may_be_drift = live.gradients.may_be_drift and not (run.gave_up or live.steps or live.starved)
@@ -66,7 +70,9 @@ def compare(ours: Behaviour, theirs: Behaviour, since: int, most: Level) -> Diff
     held = _of_held_runs(ours.held(), theirs.held(), since)
     if may_be_drift and held.level is Level.TIMING and not ours.held().not_run:
         # Rounding grows as training goes on. With the weights held, it has nothing to grow on.
-        return replace(held, level=Level.NOTHING, drifts=True)
+        printed = "" if run.outputs is None else _left_behind(ours, theirs, live.gradients)
+        level = Level.OUTPUT if printed else Level.NOTHING
+        return replace(held, level=level, printed=printed, drifts=True)
     return live if most <= Level.OUTPUT and held.level is Level.TIMING else held
 
 
@@ -133,6 +139,23 @@ def _gap(run: Trace, other: Trace, since: int) -> str:
     if not other.clean and len(other.passes) < len(run.passes):
         return other.failure
     return ""
+
+
+def _left_behind(ours: Behaviour, theirs: Behaviour, result: Comparison) -> str:
+    """How two runs that train alike differ in anything else."""
+    run, other = ours.live(), theirs.live()
+    if run.outputs is None:  # autofix's own edits leave every print where it is
+        return _other_output(run, theirs, result)
+    tolerance, again = 5 * gradients.tolerance(other), theirs.again
+    differing = leftovers.differences(run, other, tolerance)
+    is_rounded = result.worst > 0 or result.weights_differ
+    if differing and is_rounded and not any(step.optimizer == BY_HAND for step in run.steps):
+        # An optimizer such as Adam makes whole steps out of rounding, and all else follows them.
+        other, again = theirs.nudged(False), partial(theirs.nudged, True)
+        differing = leftovers.differences(ours.nudged(False), other, tolerance)
+    # A time, say, differs between two equal runs, though perhaps by less.
+    unsteady = leftovers.differences(again(), other, tolerance / 100) if differing else {}
+    return next((why for output, why in differing.items() if output not in unsteady), "")
 
 
 def _other_output(run: Trace, theirs: Behaviour, result: Comparison) -> str:

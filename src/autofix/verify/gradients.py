@@ -102,7 +102,7 @@ def other_buffers(run: Trace, reference: Trace) -> tuple[str, ...]:
             name
             for name in shared
             if got.buffers[name] != expected.buffers[name]
-            and _distance(got.buffers[name], expected.buffers[name], 0.0) > tolerance(reference)
+            and distance(got.buffers[name], expected.buffers[name], 0.0) > tolerance(reference)
         ):
             return differing
     return ()
@@ -179,7 +179,7 @@ def aligned(run: Trace, reference: Trace) -> Trace:
 def _other_weights(got: Step, expected: Step, count: int, reference: Trace) -> str:
     """A fault only after the very same gradients: Adam makes whole steps out of rounding."""
     for key in got.weights.keys() & expected.weights.keys():
-        if _distance(got.weights[key], expected.weights[key], 0.0) > tolerance(reference):
+        if distance(got.weights[key], expected.weights[key], 0.0) > tolerance(reference):
             return f"changes the update of `{reference.name(key)}` by step {count}"
     return ""
 
@@ -194,7 +194,7 @@ def _differences(got: Step, expected: Step) -> dict[str, float]:
         ours = dict(zip(_by_size(theirs), (ours[key] for key in _by_size(ours)), strict=False))
     largest = max((each[0] for each in theirs.values() if each), default=0.0)
     return {
-        key: _distance(ours.get(key, _ZERO), theirs.get(key, _ZERO), _FLOOR * largest)
+        key: distance(ours.get(key, _ZERO), theirs.get(key, _ZERO), _FLOOR * largest)
         for key in theirs | ours
     }
 
@@ -203,7 +203,7 @@ def _by_size(gradients: dict[str, Sketch]) -> list[str]:
     return sorted(gradients, key=lambda key: (gradients[key] or _ZERO)[0], reverse=True)
 
 
-def _distance(got: Sketch, expected: Sketch, floor: float) -> float:
+def distance(got: Sketch, expected: Sketch, floor: float) -> float:
     if got is None or expected is None:  # what is not finite equals nothing
         return 1.0
     if got == expected:

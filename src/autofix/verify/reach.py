@@ -3,17 +3,9 @@
 from autofix.model.trace import Trace
 
 
-def unseen(run: Trace, added: list[int], removed: list[int], lengths: list[int]) -> str:
-    """Given the lines that never ran, and those that may set how long training goes on."""
-    if added:
-        return f"changes {_listed(added)}, which never ran"
-    if run.finished:
-        return ""
-    if removed:
-        return f"removes {_listed(removed)} of the original, which had not run yet"
-    if lengths:
-        return f"changes {_listed(lengths)}, which may set how long training runs"
-    return ""
+def unseen(lines: list[int]) -> str:
+    """Given the changed lines that never ran."""
+    return f"changes {_listed(lines)}, which never ran" if lines else ""
 
 
 def skipped_derivative(run: Trace, before: Trace) -> str:

@@ -38,9 +38,9 @@ def same_steps(run: Trace, reference: Trace) -> str:
 def only_merges_steps(run: Trace, reference: Trace) -> bool:
     """Whether an optimizer steps less often, while each loss still feeds the same optimizers."""
 
-    def fed(trace: Trace, passes: int) -> list[tuple[int, int]]:
+    def fed(trace: Trace, passes: int) -> list[int]:
         pairs = {(index, step.optimizer) for step in trace.steps for index in step.sources}
-        return sorted(pair for pair in pairs if pair[0] < passes)
+        return sorted(optimizer for index, optimizer in pairs if index < passes)
 
     # A run's last passes may not have come to their steps.
     passes = min(len(run.passes), len(reference.passes)) // 2
@@ -53,7 +53,7 @@ def _other_count(number: int, run: Trace, reference: Trace, got: int, expected: 
     line = steps[0].stack[-1].line if steps[0].stack else 0
     whose = "hand-written update" if number == BY_HAND else f"optimizer that steps on line {line}"
     more = "" if reference.finished else "at least "
-    return f"lets the {whose} take {got} steps where the original takes {more}{expected}"
+    return f"lets the {whose} take {got} steps where the reference takes {more}{expected}"
 
 
 def _changed_setting(ours: list[dict[str, object]], theirs: list[dict[str, object]]) -> str:
@@ -104,6 +104,14 @@ def same_passes(run: Trace, reference: Trace) -> str:
                 which = f"the backward pass of line {line}" if line else "a backward pass"
                 return f"keeps {which} from reaching step {key[1]}"
     return ""
+
+
+def is_fed_by_more(run: Trace, reference: Trace) -> bool:
+    """Whether, of as many passes and steps, a step uses one that it did not."""
+    ours, theirs = dict(_fresh_sources(run)), dict(_fresh_sources(reference))
+    is_alike = abs(len(run.passes) - len(reference.passes)) <= 1 or not run.finished
+    more = any(len(ours[key]) > len(theirs[key]) for key in ours.keys() & theirs.keys())
+    return more and is_alike and not same_steps(run, reference)
 
 
 def _fresh_sources(trace: Trace) -> Iterator[tuple[tuple[int, int], list[int]]]:

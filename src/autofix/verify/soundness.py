@@ -114,6 +114,15 @@ def graph_is_flat(
     return ""
 
 
+def needless_graph(run: Trace, reference: Trace) -> str:
+    """For two runs that train alike: a derivative's graph that only one of them builds."""
+    ours, theirs = (max((made.size for made in t.sizes), default=0) for t in (run, reference))
+    builds = [made for made in run.passes if made.creates]
+    if builds and ours > 1.5 * theirs > 0 and not any(made.creates for made in reference.passes):
+        return f"builds a graph for a derivative, and keeps {ours} nodes where {theirs} will do"
+    return ""
+
+
 def _keep_graphs(original: Trace, before: Trace) -> set[str]:
     paths = {*growth.growing(original), *(path for e in original.sizes for _, path, _ in e.kept)}
     if before.fault is not None and before.fault.holders:

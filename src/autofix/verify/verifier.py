@@ -56,7 +56,13 @@ class Verdict:
 
     @property
     def failed(self) -> set[str]:
-        return {check.name for check in self.verification.checks if not check.passed}
+        return {check.name for check in self.verification.checks if check.ran and not check.passed}
+
+    @property
+    def trains_alike(self) -> bool:
+        """Whether it takes the reference's steps with its gradients, whatever else it changes."""
+        is_alike = self.difference is not None and self.difference.level <= Level.OUTPUT
+        return is_alike and self.failed <= {LINES_RAN, EQUAL}
 
 
 class _Checks(dict[str, str]):
@@ -96,6 +102,8 @@ def judge(
             claim.patched, claim.reference, before.went_wrong_at, claim.most
         )
         _note_difference(checks, difference, claim, run)
+        if run.outputs is not None and difference.level is Level.NOTHING:
+            checks.note(FLAT, soundness.needless_graph(run, claim.reference.live()))
     if run.clean:
         checks.note(LINES_RAN, unseen)
         ends_before_it = run.finished and len(run.passes) <= before.went_wrong_at
@@ -159,12 +167,19 @@ def _verdict(run: Trace, claim: Claim, checks: _Checks, difference: Difference |
         reference=title,
         passes=len(run.passes),
         steps=steps or len(loop),
-        checks=tuple(Check(name=name, passed=not why, detail=why) for name, why in checks.items()),
+        checks=tuple(_as_check(run, name, why) for name, why in checks.items()),
         parameters=tuple(parameters),
         graph_sizes=tuple((measured.step, measured.size) for measured in run.sizes),
         losses=_losses(run, loop),
     )
     return Verdict(objection, verification, bool(failures) and not checks.broken, difference)
+
+
+def _as_check(run: Trace, name: str, why: str) -> Check:
+    """A script that dies before its first pass gives the other checks nothing to look at."""
+    if why or run.passes or run.clean:
+        return Check(name=name, passed=not why, detail=why)
+    return Check(name=name, passed=False, ran=False)
 
 
 def _how_it_was_run(difference: Difference) -> str:

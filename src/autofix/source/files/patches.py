@@ -1,6 +1,6 @@
 """Read unified diffs as git, diff and chat models write them."""
 
-import codecs
+import json
 import os
 import re
 from dataclasses import dataclass, field
@@ -83,9 +83,11 @@ def _does_something(file: FilePatch) -> bool:
 
 def _clean(patch: bytes) -> list[bytes]:
     """Undo what shells, terminals and chat windows do to a diff."""
-    if patch.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        patch = patch.decode("utf-16", "replace").encode()
-    patch = patch.removeprefix(codecs.BOM_UTF8)
+    try:  # A file's own bytes that are not UTF-8 stay as they are.
+        text = patch.decode(json.detect_encoding(patch), "surrogateescape")
+    except UnicodeDecodeError as error:
+        raise UsageError(f"the patch is not text: {error}") from None
+    patch = text.encode("utf-8", "surrogateescape")
     if re.search(rb"(?m)^\x1b\[", patch):
         patch = re.sub(rb"\x1b\[[\d;]*m", b"", patch)
     if re.search(rb"(?m)^[-+ ]? *\xc2\xa0", patch) and not re.search(rb"(?m)^index ", patch):

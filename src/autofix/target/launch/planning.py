@@ -80,7 +80,7 @@ class Planner:
             for unit in self._units
             if unit.points
             or unit.name in named
-            or is_among(unit.name, watch.get("sightings") or [])
+            or is_among(unit.name, [*(watch.get("sightings") or ()), *(watch.get("outputs") or ())])
         ]
         for name, line in lines:
             self._require_not_run(real_name(name), line, edits)

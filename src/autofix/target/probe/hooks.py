@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import inspect
+import json
+import pickle
 import random
+import sys
 from functools import cache, partial, wraps
 from typing import Any, Callable
 
@@ -14,6 +17,7 @@ from torch.optim import optimizer as optimizers
 
 from ..system.libraries import when_imported
 from . import private, protocol
+from .stacks import is_user_file
 from .watcher import Watcher
 
 _active: list[Watcher] = []
@@ -64,6 +68,9 @@ def install() -> None:
     _wrap(DistributedDataParallel, "__init__", _replica_made)
     _wrap(DistributedDataParallel, "forward", _replica_forward)
     _wrap(torch, "compile", _compile)
+    for owner, name in ((torch, "save"), (pickle, "dump"), (json, "dump")):
+        _wrap(owner, name, partial(_saved, 0))
+    when_imported("numpy", lambda numpy: _wrap(numpy, "save", partial(_saved, 1)))
     _wrap(torch.jit, "script", _script)
     for layer in vars(torch.nn).values():
         if "inplace" in getattr(layer, "__constants__", ()) and "__init__" in vars(layer):
@@ -208,6 +215,13 @@ def _batch_fetched(watcher: Watcher, original: Wrapper, iterator: Any) -> Any:
         return watcher.loaders.fetch(iterator, original, watcher.tick() if watcher.close else None)
     finally:
         watcher.feeding.is_fetching = False
+
+
+def _saved(position: int, watcher: Watcher, original: Wrapper, /, *args: Any, **kwargs: Any) -> Any:
+    caller = sys._getframe(2).f_code.co_filename
+    if watcher.outputs is not None and is_user_file(caller) and len(args) > position:
+        watcher.outputs.saved(args[position])
+    return original(*args, **kwargs)
 
 
 def _autocast_entered(watcher: Watcher, original: Wrapper, context: Any) -> Any:

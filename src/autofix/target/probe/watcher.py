@@ -30,6 +30,7 @@ from .history import History
 from .ledger import BY_HAND, Ledger, settings
 from .loaders import Loaders
 from .operations import Operations
+from .outputs import Outputs
 from .precision import Precision
 from .protocol import Protocol
 from .reading import Readings
@@ -121,6 +122,8 @@ class Watcher:
         self.loaders.cuts_epochs = bool(self.config.get("short_epochs"))
         detailed = self.config.get("sightings")
         self._sightings = None if detailed is None else Sightings(self, detailed)
+        files = self.config.get("outputs")
+        self.outputs = None if files is None else Outputs(self, files)
         self._coverage = Coverage(self.config.get("statements", []), lambda: len(self._passes))
 
     @property
@@ -136,6 +139,10 @@ class Watcher:
     @property
     def pass_count(self) -> int:
         return len(self._passes)
+
+    @property
+    def step_count(self) -> int:
+        return len(self._steps)
 
     @property
     def _epsilon(self) -> float:
@@ -261,6 +268,8 @@ class Watcher:
             keys = list(step["gradients"])
             self.stepped.update(dict.fromkeys(keys, numbering.upcoming()))
             self.repairs.stepped(keys)
+            if self.outputs is not None:
+                self.outputs.stepped(optimizer, number)
             if self.close:
                 self._updates.append(
                     {k: step[k] for k in ("time", "stack", "optimizer")} | {"parameters": keys}
@@ -289,6 +298,8 @@ class Watcher:
         self._note_moves()
         self.stop_if_spent()
         self.loaders.passed()
+        if self.outputs is not None:
+            self.outputs.before_pass()
         self._budget.start(len(self._passes))
         entry = self._entry(roots, arguments)
         self._precision.before_pass(entry["stack"], roots)
@@ -463,6 +474,7 @@ class Watcher:
             "covered_at": self._coverage.covered_at,
             **{name: list(times) for name, times in self.draws.items()},
             "sightings": self._sightings.export() if self._sightings else [],
+            "outputs": self.outputs and self.outputs.export(),
             "seconds": self._budget.elapsed,
             "ran_out_of_time": self._budget.ran_out_of_time,
             "gave_up": self._disagrees,

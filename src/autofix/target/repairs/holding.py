@@ -10,7 +10,12 @@ from ..probe import private
 
 
 class Hold:
-    def __init__(self) -> None:
+    def __init__(self, nudges: bool) -> None:
+        """If it `nudges`, the weights grow a little at each step, whatever their gradients.
+
+        What follows the weights, such as their average, then differs from what does not.
+        """
+        self._nudges, self._steps = nudges, 0
         #: Weights with a copy of their values, and weights with the memory that they have left.
         self._kept: list[tuple[torch.Tensor, torch.Tensor]] = []
         self._moved: list[tuple[torch.Tensor, torch.Tensor]] = []
@@ -40,6 +45,9 @@ class Hold:
         self._put_back()
         for weight, memory in self._moved:
             weight.data = memory
+        self._steps += 1
+        for weight, _ in (*self._kept, *self._moved) if self._nudges else ():
+            weight.data.mul_(1 + 0.1 / (self._steps + 1))
         self._kept, self._moved = [], []
 
     def around(self, closure: Any) -> Any:

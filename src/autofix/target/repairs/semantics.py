@@ -51,7 +51,7 @@ class Repairs:
         self._shelf = Shelf()
         self._copies = Copies(lambda: watcher.functions.in_users_backward, self._shelf)
         self.calls, self.adoption = Calls(watcher, wanted), Adoption(watcher, wanted)
-        self.hold = Hold() if "hold" in wanted else None
+        self.hold = Hold(wanted["hold"] == "nudged") if "hold" in wanted else None
         self.averaging = Averaging() if "average" in wanted else None
         if "unfused" in wanted:
             torch.backends.cuda.enable_flash_sdp(False)  # which also holds on the CPU

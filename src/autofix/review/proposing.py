@@ -8,9 +8,9 @@ from autofix.errors import UsageError
 from autofix.model.report import Attempt, Choice, Finding, Report
 from autofix.options import Options
 from autofix.outcomes.mending import MOST_CHOICES, Mending, Result
-from autofix.outcomes.reviewing import review
 from autofix.proposer.asking import Proposer
 from autofix.report import prompt, wording
+from autofix.review.reviewing import review
 from autofix.source.excerpts import with_excerpts
 from autofix.source.project import Project
 from autofix.trials.runs import Trials
@@ -124,7 +124,9 @@ class _Inquiry:
 
 def _passes_every_guarantee(verdict: Report) -> bool:
     checks = verdict.verification.checks
-    undecided = verdict.status == "inconclusive" and checks and all(each.passed for each in checks)
+    undecided = (
+        verdict.status == "inconclusive" and checks and all(check.passed for check in checks)
+    )
     return verdict.status == "accepted" or bool(undecided)
 
 
