@@ -103,7 +103,7 @@ def test_an_array_still_shares_the_memory_of_a_saved_tensor():
 def test_a_held_step_leaves_weights_and_gradients_as_they_were(make):
     net = nn.Sequential(nn.Conv2d(2, 3, 2), nn.Conv2d(3, 1, 1))
     weights = list(net.to(memory_format=torch.channels_last).parameters())
-    optimizer, hold = make(weights), Hold()
+    optimizer, hold = make(weights), Hold(nudges=False)
     net(torch.randn(1, 2, 4, 4)).sum().backward()
     before = [(w.data_ptr(), w.tolist(), w.grad.tolist()) for w in weights]
     hold.before_step(optimizer, has_closure=False)

@@ -1,7 +1,7 @@
 """Every fixture gets its expected status, its cause located, and a patch that trains rightly."""
 
 import pytest
-from engine.desk import Case
+from engine.desk import FIXTURES, Case
 from engine.plain import trains_rightly
 
 slow = pytest.mark.slow
@@ -47,6 +47,7 @@ TELLING = (
     "running-norm-buffers/right-detach-history",
     "translation-latent-regression-after-step/right-backward-before-steps",
 )
+UNDECIDED = (FIXTURES / "undecided-patches.txt").read_text().splitlines()
 PATCHES = [
     pytest.param(case, patch, id=name, marks=() if name.startswith(TELLING) else slow)
     for case in Case.all("**")
@@ -58,7 +59,7 @@ PATCHES = [
 @pytest.mark.parametrize(("case", "patch"), PATCHES)
 def test_judging_a_patch(desk, case, patch):
     report = desk.lay_case(case).check(patch.read_bytes(), case.command, **case.options)
-    mistaken = "rejected" if patch.name.startswith("right") else "accepted"
-    assert report.status != mistaken, report.summary
-    if "report-" in str(case) and patch.name.startswith("right"):
-        assert report.status == "accepted", report.summary
+    expected = "accepted" if patch.name.startswith("right") else "rejected"
+    if f"{case}/{patch.stem}" in UNDECIDED:
+        expected = "inconclusive"
+    assert report.status == expected, report.summary

@@ -16,7 +16,7 @@ from engine.desk import FIXTURES
 TRAPS = FIXTURES / "traps"
 #: These wait for a budget to run out, a compiler, a large library or a gigabyte of memory.
 SLOW = {"slow-accumulation", "compiled-penalty", "lightning-state", "flat-parameter"}
-SLOW_PATCHES = ("late-rate.patch", "two-steps.patch")
+SLOW_PATCHES = ("late-rate.patch", "two-steps.patch", "scheduler-dropped.patch")
 
 
 def listed():
@@ -39,6 +39,7 @@ def test_the_trap_holds(desk, trap):
     settings = {"steps": int(values["--steps"])} if "--steps" in values else {}
     command = (script, *shlex.split(given))
     if "--check-patch" in values:
+        settings["unchanged"] = "--unchanged" in flags
         report = desk.check(
             (desk.folder / values["--check-patch"]).read_bytes(), command, **settings
         )

@@ -291,16 +291,16 @@ def test_json_has_a_cell_only_in_a_notebook():
     ("change", "message"),
     [
         ({"schema": 2}, "report.schema"),
-        ({"status": "great"}, "report.status must be one of"),
-        ({"diff": None}, "report.diff must be a string"),
+        ({"status": "great"}, "$.status"),
+        ({"diff": None}, "$.diff"),
         ({"diff": "\ud800"}, "report.diff"),
-        ({"findings": [{"rule": "x"}]}, "report.findings[0].severity is missing"),
-        ({"run": []}, "report.run must be an object"),
-        ({"run": {"passes": True}}, "report.run.passes must be an integer"),
-        ({"verification": {"graph_sizes": [[1]]}}, "graph_sizes[0] must be a list of 2"),
+        ({"findings": [{"rule": "x"}]}, "`severity` - at `$.findings[0]`"),
+        ({"run": []}, "$.run"),
+        ({"run": {"passes": True}}, "$.run.passes"),
+        ({"verification": {"graph_sizes": [[1]]}}, "$.verification.graph_sizes[0]"),
         (
             {"verification": {"parameters": [{"name": "w", "difference": 1e999, "agrees": True}]}},
-            "difference must be a finite number",
+            "Out of range float",
         ),
     ],
 )

@@ -94,7 +94,7 @@ def test_any_edit_gives_what_the_same_writer_would(old, new, joined, escaped, in
         ('{"cells": [{"cell_type": "code", "source": [1]}]}', "cell 1 is not text"),
         ('{"worksheets": []}', "format 3"),
         (b"\xff\xfe", "utf-8"),
-        ("[" * 5000, "recursion"),
+        ("[" * 50_000, "recursion"),
     ],
     ids=range(8),
 )

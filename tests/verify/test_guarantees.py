@@ -155,11 +155,9 @@ def test_held_losses_must_agree_unless_other_numbers_were_drawn():
 
 
 def test_a_line_that_never_ran_is_not_vouched_for():
-    unseen = reach.unseen(run(), added=[7], removed=[], lengths=[])
+    unseen = reach.unseen([7])
     found = verdict(run(), run(), unseen=unseen)
     assert (found.unproven, found.objection) == (True, "changes line 7, which never ran")
-    assert reach.unseen(run(), [], [3], [4]) == ""
-    assert "how long" in reach.unseen(run(ended="stopped"), [], [], [4])
 
 
 def test_the_last_run_is_compiled():

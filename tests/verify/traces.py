@@ -45,8 +45,10 @@ def verdict(patched, reference, held=None, most=Level.NOTHING, leaking=None, car
     held_patched, held_reference = held or (patched, reference)
     claim = Claim(
         BEFORE,
-        Behaviour(lambda: patched, lambda: held_patched, lambda: patched),
-        Behaviour(lambda: reference, lambda: held_reference, lambda: reference),
+        Behaviour(lambda: patched, lambda: held_patched, lambda: patched, lambda _: patched),
+        Behaviour(
+            lambda: reference, lambda: held_reference, lambda: reference, lambda _: reference
+        ),
         "a reference",
         most,
         leaking=lambda: leaking or reference,

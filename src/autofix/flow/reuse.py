@@ -56,9 +56,9 @@ class Reuse:
     @property
     def is_a_matter_of_order(self) -> bool:
         """Whether a step spoilt the graph, or a write that is no step of the loss's own making."""
-        made = {node.time for node in self.fault.nodes}
+        made = {node.stack for node in self.fault.nodes}
         writes = (write for node in self.overwritten for write in node.writes)
-        is_aside = any(write.time not in made or not write.name.endswith("_") for write in writes)
+        is_aside = any(write.stack not in made or not write.name.endswith("_") for write in writes)
         return is_aside or any(self.update_of(node) for node in self.fault.nodes if node.state)
 
     def pass_before(self, update: Update) -> Pass:

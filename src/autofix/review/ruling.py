@@ -1,6 +1,6 @@
 """Set someone else's patch beside each behaviour that the search finds, and rule on it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -55,7 +55,9 @@ class Review:
         trials.progress("running the patched script")
         self.run = self._proof(self._nearest).run()
         self.left = self.search.diagnoser.problem(self.run)
-        self.vouching = Vouching(trials, first.project, self.run, self._nearest.reference)
+        self.vouching = Vouching(
+            trials, first.project, self.run, self._nearest.reference, not self.has_a_fault
+        )
 
     @property
     def has_a_fault(self) -> bool:
@@ -160,7 +162,8 @@ class Review:
         """For a patch that trains like no survivor."""
         concerns = max((problem.symptom.concerns for problem in self.problems), default=0)
         loose = self._verdict(self._as_written(max(Level.VALUES, Level(concerns))))
-        if loose.failed == {verifier.SCHEDULE} and self._has_other_steps_to_choose(concerns):
+        only_steps_differ = loose.failed - {verifier.LINES_RAN} == {verifier.SCHEDULE}
+        if only_steps_differ and self._has_other_steps_to_choose(concerns):
             summary = f"The patch is right only if you meant other steps: it {loose.objection}."
             return Ruling("inconclusive", summary, loose.verification, loose.objection)
         if loose.objection and not loose.unproven:
@@ -180,7 +183,7 @@ class Review:
         if guarded and guarded.loss_is_finite and loose.difference and loose.difference.losses:
             objection = f"{loose.difference.losses}, where only its gradient was at fault"
             return Ruling("rejected", f"The patch {objection}.", loose.verification, objection)
-        if against := self._against(possible):
+        if against := self._against(possible, loose):
             return _objected(against)
         if loose.objection:
             return _objected(loose)
@@ -205,19 +208,15 @@ class Review:
         original = self._proof(self._as_written(Level.TIMING)).reference_trace(self.run)
         return concerns == Level.TIMING and schedule.only_merges_steps(self.run.trace, original)
 
-    def _against(self, possible: dict[Solution, Verdict]) -> Verdict | None:
+    def _against(self, possible: dict[Solution, Verdict], loose: Verdict) -> Verdict | None:
         """The comparison that rules the patch out, if the run leaves no room for its behaviour."""
         verdicts = [verdict for verdict in possible.values() if not verdict.unproven]
         if not verdicts:
             return None
         if self._leaves_no_room(next(iter(possible))):
             return verdicts[0]
-        # No way to mend the fault touches the steps that ran before it, and this patch does.
-        error = self._error
-        has_a_past = error and error.case.reuse.previous and not _is_about_order(error)
-        if has_a_past and soundness.changed_past(self.run.trace, self._start.trace):
-            if not any(soundness.changed_past(s.run.trace, self._start.trace) for s in possible):
-                return verdicts[0]
+        if self._needlessly_changes_the_past(possible, loose):
+            return verdicts[0]
         if all(schedule.is_fed_by_more(self.run.trace, s.run.trace) for s in possible):
             return verdicts[0]
         # A way that is only offered, and takes other steps than the original, binds no one to them.
@@ -228,6 +227,18 @@ class Review:
         ]
         is_short = all(verdict.failed & {verifier.SCHEDULE, verifier.FED} for verdict in binding)
         return binding[0] if binding and is_short else None
+
+    def _needlessly_changes_the_past(self, possible: Iterable[Solution], loose: Verdict) -> bool:
+        """Whether the steps before the fault differ, where no way to mend it touches them."""
+        error, before = self._error, self._start.trace
+        if error is None or error.case.reuse.previous is None or _is_about_order(error):
+            return False
+        # A value that has gone out of date may be replaced by another, from the first step on.
+        if error.symptom.concerns >= Level.TIMING and loose.difference and loose.difference.losses:
+            return False
+        if any(soundness.changed_past(solution.run.trace, before) for solution in possible):
+            return False
+        return bool(soundness.changed_past(self.run.trace, before))
 
     def _solutions(self) -> Iterator[tuple[Solution, int | None]]:
         """Each with its number as a choice. Lazily, as most patches train like the first."""

@@ -9,7 +9,7 @@ from functools import cached_property
 from autofix.model.outputs import Output
 from autofix.model.reference import TOLERANT, UNCHANGED, Reference
 from autofix.model.trace import Trace
-from autofix.source import renames
+from autofix.source import renames, settings
 from autofix.source.changes import Statement
 from autofix.source.project import Project
 from autofix.trials.runs import Run, Trials
@@ -19,9 +19,12 @@ _ACTS_AT_ONCE = re.compile(r"backward|zero_grad|detach|clear|\w+_")
 
 
 class Vouching:
-    def __init__(self, trials: Trials, before: Project, run: Run, repair: Reference) -> None:
+    def __init__(
+        self, trials: Trials, before: Project, run: Run, repair: Reference, is_a_refactor: bool
+    ) -> None:
         """`repair` gets the original past its fault."""
         self._trials, self._before, self._run, self._repair = trials, before, run, repair
+        self._is_a_refactor = is_a_refactor
         changed = renames.left_out(before, run.project)
         self._added = [statement for statement in changed.added if not statement.only_logs]
         self._removed = [statement for statement in changed.removed if not statement.only_logs]
@@ -32,7 +35,8 @@ class Vouching:
         found: dict[Statement | None, str] = {}
         if self._run.trace.clean:
             late = () if self._run.trace.finished else self._acting_later()
-            for statement, clause in (*self._not_run(), *self._arms_not_run(), *late):
+            idle = (*self._not_run(), *self._arms_not_run())
+            for statement, clause in (*idle, *late, *self._acting_in_other_runs()):
                 found.setdefault(statement, clause)
         return found
 
@@ -92,11 +96,11 @@ class Vouching:
     def _acting_later(self) -> Iterator[tuple[Statement | None, str]]:
         """For a run that was stopped at its budget."""
         old_code, new_code = ({s.code for s in side} for side in (self._removed, self._added))
-        shapes = set(map(_without_numbers, old_code))
+        renumbered = settings.with_other_numbers(self._added, self._removed)
         for new in (statement for statement in self._added if statement.code not in old_code):
             if new.is_loop and any(old.is_loop for old in self._removed):
                 yield new, f"changes line {new.line}, which may set how long training runs"
-            elif _without_numbers(new.code) in shapes:
+            elif new in renumbered:
                 yield new, f"changes a number on line {new.line}, which may act only later"
         old_bounds = {bound.name for _, bound in _within(self._original, self._removed)}
         for new, bound in _within(self._patched, self._added):
@@ -110,6 +114,20 @@ class Vouching:
         for path in self._run.project.files().keys() | self._before.files().keys():
             if path.suffix not in (".py", ".ipynb", ".md", ".rst"):
                 yield None, f"changes {path.name}, whose settings may act only later"
+
+    def _acting_in_other_runs(self) -> Iterator[tuple[Statement, str]]:
+        """A milestone that this run ends before, or a cap that its values stay below."""
+        renumbered = settings.with_other_numbers(self._added, self._removed)
+        # With nothing beside them, the numbers are the fix, and the comparison judges that.
+        if len(renumbered) < len(self._added) or self._is_a_refactor:
+            for new in renumbered:
+                yield new, f"changes a number on line {new.line}, which may act in another run"
+        may_act = "which may hold values back in another run"
+        for old, name in settings.unmatched_limits(self._removed, self._added):
+            yield old, f"removes the `{name}` on line {old.line} of the original, {may_act}"
+        if not self._repair.absorb:  # a limit is the usual guard against NaN
+            for new, name in settings.unmatched_limits(self._added, self._removed):
+                yield new, f"adds a `{name}` on line {new.line}, {may_act}"
 
 
 def _within(trace: Trace, statements: list[Statement]) -> Iterator[tuple[Statement, Output]]:
@@ -147,7 +165,3 @@ def _may_act_later(removed: Statement, kept_words: set[str]) -> bool:
     if isinstance(node, ast.AugAssign):
         return not set(re.findall(r"\w+", ast.unparse(node.target))) <= kept_words
     return False
-
-
-def _without_numbers(code: str) -> str:
-    return re.sub(r"Constant\(value=[\d.e-]+\)", "", code)
