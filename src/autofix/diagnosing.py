@@ -1,6 +1,7 @@
 """Ask the rules what is wrong with a run."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -48,6 +49,7 @@ class Diagnoser:
         self._trials, self._options, self._code = trials, options, code
         self._problems: dict[Run, Problem | None] = {}
         self._quiet: dict[Run, list[Problem]] = {}
+        self._warnings: dict[Run, list[Problem]] = {}
 
     def problem(self, run: Run) -> Problem | None:
         """The run's error: what it raised or, failing that, one that raises nothing."""
@@ -62,7 +64,10 @@ class Diagnoser:
         return self._problems[run]
 
     def warnings(self, run: Run) -> list[Problem]:
-        return [e for e in self._raising_nothing(run) if e.symptom.severity == "warning"]
+        if run not in self._warnings:
+            quiet = [p for p in self._raising_nothing(run) if p.symptom.severity == "warning"]
+            self._warnings[run] = quiet + self._not_ignored(run, registry.further_warnings)
+        return self._warnings[run]
 
     def is_ignored(self, problem: Problem) -> bool:
         rule = problem.symptom.rule
@@ -72,10 +77,13 @@ class Diagnoser:
 
     def _raising_nothing(self, run: Run) -> list[Problem]:
         if run not in self._quiet:
-            case = self._case(run)
-            found = (Problem(symptom, run, case) for symptom in registry.quiet_faults(case))
-            self._quiet[run] = [each for each in found if not self.is_ignored(each)]
+            self._quiet[run] = self._not_ignored(run, registry.quiet_faults)
         return self._quiet[run]
+
+    def _not_ignored(self, run: Run, find: Callable[[Case], list[Symptom]]) -> list[Problem]:
+        case = self._case(run)
+        found = (Problem(symptom, run, case) for symptom in find(case))
+        return [problem for problem in found if not self.is_ignored(problem)]
 
     def _case(self, run: Run) -> Case:
         def survey(reference: Reference) -> Trace:

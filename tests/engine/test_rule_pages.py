@@ -25,12 +25,17 @@ def test_the_example(desk, page):
     assert re.findall(r"(?m)^## (.*)", text) == sections
     before, after = re.findall(r"(?s)```python\n(.*?)```", text)
 
-    if "--unsafe-fixes" in text:
+    if "mended only with `--unsafe-fixes`" in text:
         cautious = desk.lay(before).fix()
         assert (cautious.status, rules(cautious), desk.text()) == ("healthy", [name], before)
 
-    report = desk.lay(before).fix(unsafe_fixes=True)
-    assert (report.status, rules(report)) == ("fixable", [name])
+    choose = 1 if "`--choose 1`" in text else None
+    report = desk.lay(before).fix(unsafe_fixes=True, choose=choose)
+    if "so there is no edit" in text:
+        assert (report.status, rules(report), desk.text()) == ("unfixed", [name], before)
+        desk.lay(after)
+    else:
+        assert (report.status, rules(report)) == ("fixable", [name])
     assert desk.text() == after
     ast.parse(after)
 

@@ -5,6 +5,7 @@ import { agreementChart, graphChart } from "./charts.js";
 import { showDiff, showSource } from "./code.js";
 import { card, el, prose } from "./dom.js";
 import { showChoices, showPatch } from "./offers.js";
+import { showVitals } from "./vitals.js";
 
 export function showReport(job, sourceAt) {
   const { findings, diff, verification, run, question } = job.report;
@@ -21,6 +22,7 @@ export function showReport(job, sourceAt) {
     showChoices(job, sourceAt, showProof),
     ...bySeverity("warning"),
     run.traceback && unexplained && card("The script's own error", el("pre", {}, run.traceback)),
+    showVitals(run.vitals),
     showRun(run, judged),
   ].filter(Boolean);
 }

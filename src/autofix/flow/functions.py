@@ -3,6 +3,7 @@
 import libcst as cst
 
 from autofix.flow.case import Case
+from autofix.model.learning import WrongBackward
 from autofix.model.trace import CustomFunction
 from autofix.source import names
 
@@ -30,10 +31,18 @@ class FunctionClass:
 
 
 def failing(case: Case) -> FunctionClass | None:
-    facts, code = case.fault.function, case.code
-    modules = code.modules([facts.unit] if facts else [])
-    for owner in (found for module in modules for found in code.find(module, cst.ClassDef)):
-        methods = [names.dotted(getattr(member, "name", None)) for member in code.body(owner)]
-        if facts and owner.name.value == facts.name and "forward" in methods:
-            return FunctionClass(case, facts, owner)
+    return _defined(case, case.fault.function) if case.fault.function else None
+
+
+def wrong(case: Case, found: WrongBackward) -> FunctionClass | None:
+    return _defined(case, CustomFunction(found.name, found.unit, found.line, "derivative"))
+
+
+def _defined(case: Case, facts: CustomFunction) -> FunctionClass | None:
+    code = case.code
+    for module in code.modules([facts.unit]):
+        for owner in code.find(module, cst.ClassDef):
+            methods = [names.dotted(getattr(member, "name", None)) for member in code.body(owner)]
+            if owner.name.value == facts.name and "forward" in methods:
+                return FunctionClass(case, facts, owner)
     return None

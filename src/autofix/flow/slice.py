@@ -7,6 +7,7 @@ from autofix.flow.state import State
 from autofix.flow.totals import Total
 from autofix.flow.turns import Order
 from autofix.model.checkpoints import Checkpoint
+from autofix.model.learning import Observation
 from autofix.model.non_finite import NonFinite
 from autofix.model.protocol import Orphan
 from autofix.model.trace import Cut, Holder, Node, Operation, Pass, Stack
@@ -43,6 +44,10 @@ class Slice:
     checkpoints: Sequence[Checkpoint] = ()
     orphans: Sequence[Orphan] = ()
     non_finite: NonFinite | None = None
+    #: The call that replaced an optimized tensor, and the one that had made its optimizer.
+    replacing: tuple[Stack, Stack] | None = None
+    #: An operation or call that learns wrongly, with what the probe saw of it.
+    observed: Observation | None = None
 
     def stacks(self) -> list[Stack]:
         """Every call that took part."""

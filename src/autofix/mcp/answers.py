@@ -3,7 +3,7 @@
 from typing import Any
 
 from autofix.model.report import Choice, Finding, Location, Report
-from autofix.report import wording
+from autofix.report import vitals, wording
 
 _TRACEBACK_LINES = 15
 _NEXT = {
@@ -34,6 +34,7 @@ def answer(report: Report, *, own_patch: bool = False) -> dict[str, Any]:
         question=report.question,
         choices=[_choice(each) for each in wording.other_choices(report)],
         warnings=wording.warnings_left(report).replace("--unsafe-fixes", "`unsafe_fixes`"),
+        vitals=[*vitals.details(report.run.vitals), *vitals.warnings(report.run.vitals)],
         notes=list(report.run.notes),
         held_back=list(report.run.held_back),
         traceback="\n".join(wording.traceback(report).split("\n")[-_TRACEBACK_LINES:]),

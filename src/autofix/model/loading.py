@@ -4,7 +4,7 @@ from dataclasses import fields
 from functools import cache
 from typing import Any, TypeVar
 
-from autofix.model import protocol
+from autofix.model import learning, protocol
 from autofix.model.checkpoints import Checkpoint
 from autofix.model.non_finite import NonFinite, Operand
 from autofix.model.outputs import Output
@@ -44,7 +44,19 @@ def _field_names(kind: type) -> frozenset[str]:
 
 
 _PLAIN = """features traced_to_the_end settings digests in_first_epoch epsilon not_run covered_at
-    seconds shuffles picks gave_up ran_out_of_time thread_failed callbacks""".split()
+    seconds shuffles picks gave_up ran_out_of_time thread_failed callbacks frozen""".split()
+_LEARNING: list[tuple[str, Any]] = [
+    ("squashings", learning.Squashing),
+    ("broadcasts", learning.Broadcast),
+    ("mixings", learning.Mixing),
+    ("aliases", learning.Alias),
+    ("modes", learning.WrongMode),
+    ("schedules", learning.Schedule),
+    ("zeroings", learning.Zeroing),
+    ("backwards", learning.WrongBackward),
+    ("terms", learning.Term),
+    ("warnings", learning.TorchWarning),
+]
 
 
 class _Loader:
@@ -67,6 +79,7 @@ class _Loader:
                 for span, forms, marks in data["sightings"]
             ],
             protocol=protocol.load(data["protocol"], self._stacks),
+            learning=self._learning(data["learning"]),
             units=list(dict.fromkeys(frame.unit for frame in frames)),
             outputs=data["outputs"] and [Output(**output) for output in data["outputs"]],
             **{name: data[name] for name in _PLAIN},
@@ -76,6 +89,14 @@ class _Loader:
             checkpoints=[self._make(Checkpoint, each) for each in data["checkpoints"]],
             non_finite=self._non_finite(data["non_finite"]),
         )
+
+    def _learning(self, data: dict[str, Any]) -> learning.Learning:
+        for mode in data["modes"]:
+            mode["calls"] = [self._stacks[call] for call in mode["calls"]]
+        lists = {
+            name: [self._make(kind, facts) for facts in data[name]] for name, kind in _LEARNING
+        }
+        return learning.Learning(**lists)
 
     def _non_finite(self, data: dict[str, Any] | None) -> NonFinite | None:
         if data is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -33,16 +34,18 @@ class NonFinite:
     origin: str
     #: How many operations were examined before it.
     order: int
-    is_method: bool
     operands: list[Operand]
-    #: Its own value at that element, and the largest number that its type can hold.
-    result: str
-    largest: float
-    dim: int | None
-    #: Whether the loss gives no weight to the elements that went wrong.
-    is_masked: bool
     loss_is_finite: bool
+    is_method: bool = False
+    #: Its own value at that element, and the largest number that its type can hold.
+    result: str = ""
+    largest: float = 0.0
+    dim: int | None = None
+    #: Whether the loss gives no weight to the elements that went wrong.
+    is_masked: bool = False
     #: Whether a weight's gradient is really infinite, where most are zero times infinity.
     is_unbounded: bool = False
     #: For data: the operation that put NaN or infinity into it, if one was seen.
     made: Stack = ()
+    #: For data: the index of its first element that is not finite.
+    position: Sequence[int] = ()

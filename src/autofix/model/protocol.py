@@ -113,6 +113,8 @@ class Protocol:
     #: look fixed (see Orphan).
     unchanged: frozenset[str] = frozenset()
     look_fixed: frozenset[str] = frozenset()
+    #: Whether a tensor that no optimizer held got gradients and then changed.
+    has_other_learners: bool = False
 
 
 class Insertion(NamedTuple):
@@ -140,6 +142,7 @@ def load(data: dict[str, Any], stacks: Sequence[Stack]) -> Protocol:
     return Protocol(
         calls=[Call(**placed(each)) for each in data["calls"]],
         horizon=data["horizon"],
+        has_other_learners=data["has_other_learners"],
         optimizers={number: Optimizer(**placed(each)) for number, each in data["optimizers"]},
         orphans=[orphan(each) for each in data["orphans"]],
         **{name: frozenset(data[name]) for name in sets},

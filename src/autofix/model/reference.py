@@ -38,6 +38,8 @@ class Reference:
     shift: tuple[Place, ...] = ()
     #: Run this custom Function's forward as a plain function.
     inline: str = ""
+    #: Repair nothing, but compare each custom backward with the derivative of its forward.
+    check_functions: bool = False
     #: Calls of `autograd.grad` whose results get a graph.
     differentiate: tuple[Place, ...] = ()
     #: Calls whose results are detached; the detail is the operation and its last column.

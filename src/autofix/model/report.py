@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from autofix.model import codec, masking
 from autofix.model.secrets import Secrets
+from autofix.model.vitals import Vitals
 
 SCHEMA = 1
 _MASKED_PATCH = (
@@ -168,6 +169,7 @@ class Run:
     notes: tuple[str, ...] = ()
     #: What trials were kept from sending, each once, such as "POST https://hub.example/upload".
     held_back: tuple[str, ...] = ()
+    vitals: Vitals = field(default_factory=Vitals)
     #: The script's own traceback, or the end of its output, if it died.
     traceback: str = ""
 

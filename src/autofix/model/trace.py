@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from autofix.model.checkpoints import Checkpoint
+from autofix.model.learning import Learning
 from autofix.model.non_finite import NonFinite
 from autofix.model.outputs import Output
 from autofix.model.protocol import Protocol
@@ -58,6 +59,8 @@ class Pass:
     creates: bool
     #: None where it has no value of its own, as under `torch.func`.
     loss: float | None
+    #: Whether that is a single number, and not the sum of a tensor that was given a gradient.
+    is_number: bool = True
     #: With the weights held: a number for the state of the random generator.
     draws: int = 0
     #: The optimizers whose parameters got gradients.
@@ -97,6 +100,8 @@ class Step:
     weights: dict[str, Sketch] = field(default_factory=dict)
     #: The buffers of the modules that it trains, by name, at those same steps.
     buffers: dict[str, Sketch] = field(default_factory=dict)
+    #: The norm of each weight's change, at those same steps of a run that is traced.
+    moves: dict[str, float] = field(default_factory=dict)
     #: Whether DistributedDataParallel was asked to average gradients since the step before.
     synchronised: bool = False
     #: Parameters that the optimizer was given and holds no more: ZeRO swaps them for flat copies.
@@ -124,6 +129,8 @@ class Parameter:
     optimizers: list[int]
     #: Its shape and first values.
     signature: str = ""
+    #: Its number of elements; 0 if it needs no gradient.
+    trainable: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -404,6 +411,9 @@ class Trace:
     sizes: list[GraphSize] = field(default_factory=list)
     batches: list[Batch] = field(default_factory=list)
     protocol: Protocol = field(default_factory=Protocol)
+    learning: Learning = field(default_factory=Learning)
+    #: The elements of all parameters that need no gradient.
+    frozen: int = 0
     #: The parameters of each empty method of a model that a library calls before the first step.
     callbacks: dict[str, list[str]] = field(default_factory=dict)
     #: Where optimizers were made, and where random numbers were drawn.
@@ -460,13 +470,37 @@ class Trace:
         return {key for step in self.steps for key in step.gradients}
 
     @property
+    def moved_by_gradients(self) -> set[str]:
+        """The parameters that had a gradient other than zero at some step."""
+        every = (pair for step in self.steps for pair in step.gradients.items())
+        return {key for key, sketch in every if sketch is None or sketch[0]}
+
+    @property
+    def spoilt_loss(self) -> int | None:
+        """The first pass whose loss is not finite, of those that an optimizer stepped after."""
+        last = self.steps[-1].time if self.steps else 0
+        for index, made in enumerate(self.passes):
+            if made.call == "backward" and made.is_number and not math.isfinite(made.loss or 0):
+                following = next((step for step in self.steps if step.time >= made.time), None)
+                was_skipped = following and following.sources and index not in following.sources
+                if made.time <= last and not was_skipped:
+                    return index
+        return None
+
+    def rate(self, step: Step) -> float | None:
+        """The largest learning rate of its groups."""
+        groups = [] if step.optimizer == BY_HAND else self.settings[step.settings]
+        rates = (group.get("lr") for group in groups)
+        return max((rate[0] for rate in rates if isinstance(rate, list) and rate), default=None)
+
+    @property
     def went_wrong_at(self) -> int:
         """How many passes came before the fault, or before NaN or infinity; 0 with neither."""
         if self.fault is not None:
             return self.fault.passes
         if step := self.spoilt_step:
             return max(0, sum(each.time <= step.time for each in self.passes) - 1)
-        return len(self.passes) if "nan" in self.features else 0
+        return len(self.passes) if "nan" in self.features else self.spoilt_loss or 0
 
     @property
     def met_a_spoilt_graph(self) -> bool:

@@ -11,9 +11,12 @@ from autofix.flow.case import Case
 from autofix.flow.slice import Slice
 from autofix.model.decision import Effect
 from autofix.operators import (
+    activations,
+    axes,
     contexts,
     copying,
     detaching,
+    duplicating,
     flags,
     hoisting,
     leaves,
@@ -25,6 +28,7 @@ from autofix.operators import (
     restarting,
     routing,
     summing,
+    switching,
 )
 from autofix.operators.special import derivatives, functions, guarding, handing, pinning
 from autofix.source.edit import Edit
@@ -43,6 +47,7 @@ class Operator:
 
 
 _SAME, _CONNECT, _CUT, _DROP = Effect.SAME, Effect.CONNECT, Effect.CUT, Effect.DROP
+_OTHER_VALUE = Effect.OTHER_VALUE
 _ONCE_PER_STEP = "cut the graph once per step and keep the value"
 _REOPEN = "keep the graph from the parameters to the loss"
 
@@ -77,6 +82,7 @@ OPERATORS = [
     Operator(_SAME, moving.flag_earlier, "let the input require grad before it is used"),
     Operator(Effect.REORDER, ordering.in_order, has_variants=True),
     Operator(Effect.REORDER, moving.swapped, "backpropagate before the step"),
+    Operator(Effect.REORDER, switching.step_per_epoch, "step the scheduler once for each epoch"),
     Operator(Effect.NEW_TENSOR, copying.new_tensor, copying.NEW_TENSOR),
     Operator(Effect.RECOMPUTE, repeating.after_the_step, "compute it after the step"),
     Operator(Effect.RECOMPUTE, hoisting.for_each_step, "compute it again for each step"),
@@ -85,6 +91,9 @@ OPERATORS = [
     Operator(_CONNECT, reopening.near_routes, _REOPEN, has_variants=True),
     Operator(_CONNECT, handing.handed_over, has_variants=True),
     Operator(_CONNECT, handing.registered),
+    Operator(_CONNECT, duplicating.optimizer_after_the_copy, "optimize the new tensor"),
+    Operator(_CONNECT, activations.straight_through),
+    Operator(_CONNECT, functions.true_derivative),
     Operator(_CONNECT, contexts.recorded, "record this computation"),
     Operator(_CONNECT, reopening.routes, _REOPEN),
     Operator(_CONNECT, flags.create_graph, "give the derivative a graph"),
@@ -101,7 +110,13 @@ OPERATORS = [
     Operator(Effect.RESTART, restarting.per_step, "start each step from a fresh state"),
     Operator(Effect.RESTART, summing.left_out, "start the sum afresh"),
     Operator(Effect.RESTART_SEQUENCE, restarting.per_sequence, "start each sequence afresh"),
-    Operator(Effect.OTHER_VALUE, passes.averaged, "average the loss"),
+    Operator(_OTHER_VALUE, passes.averaged, "average the loss"),
+    Operator(_OTHER_VALUE, activations.applied_once, has_variants=True),
+    Operator(_OTHER_VALUE, axes.squeezed, has_variants=True),
+    Operator(_OTHER_VALUE, axes.along_the_other),
+    Operator(_OTHER_VALUE, duplicating.real_copy, "make a real copy of the weights"),
+    Operator(_OTHER_VALUE, switching.back_to_training, "go back to training mode"),
+    Operator(_OTHER_VALUE, switching.for_evaluation, "evaluate in evaluation mode"),
     Operator(_DROP, moving.repeat_deleted, "backpropagate it once"),
     Operator(_DROP, moving.step_deleted, "take both gradients, then step once"),
     Operator(_DROP, moving.step_after_its_loop, "take all the gradients, then step once"),

@@ -8,6 +8,7 @@ from autofix.flow import ending
 from autofix.model import report
 from autofix.model.report import Attempt, Finding
 from autofix.model.trace import Caught
+from autofix.outcomes import vitals
 from autofix.report.wording import count
 from autofix.search import generating
 from autofix.search.fix import Fix
@@ -77,6 +78,7 @@ def describe(command: Sequence[str], run: Run) -> report.Run:
         isolation=outcome.isolation,
         passes=len(seen.passes),
         notes=tuple(notes),
+        vitals=vitals.of(seen, run.project),
         traceback=(outcome.traceback or outcome.stderr[-2000:]) if died else "",
     )
 

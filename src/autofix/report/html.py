@@ -1,5 +1,6 @@
 """The terminal report as HTML, for a notebook."""
 
+from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from html import escape
 
@@ -8,7 +9,8 @@ from rich.text import Text
 
 from autofix.model.report import Report
 from autofix.model.secrets import mask_secrets
-from autofix.report import text, wording
+from autofix.model.vitals import LoopVitals, Vitals
+from autofix.report import text, vitals, wording
 
 # Mid-tones, which can be read on a light theme and on a dark one.
 _COLOURS = {
@@ -27,6 +29,8 @@ _BOX = "margin:0.3em 0 1em;padding:0.6em;border:1px solid #8886;border-radius:4p
 def render(report: Report, advice: Sequence[str], cells: Mapping[int, str]) -> str:
     """`advice` says what to do next, and `cells` are the mended cells by their numbers."""
     blocks = _blocks(text.paragraphs(report, advice))
+    if report.run.vitals.loops:
+        blocks.append(_vitals(report.run.vitals))
     for number, source in cells.items():
         code = f'<pre style="{_PRE}pre">{escape(wording.visible(mask_secrets(source)))}</pre>'
         blocks.append(
@@ -38,6 +42,34 @@ def render(report: Report, advice: Sequence[str], cells: Mapping[int, str]) -> s
 
 def render_faults(report: Report) -> str:
     return f'<div class="autofix">{"".join(_blocks(text.faults(report)))}</div>'
+
+
+def _vitals(found: Vitals) -> str:
+    facts = escape("\n".join(map(wording.one_line, vitals.details(found))))
+    curves = "".join(_curve(loop) for loop in found.loops if len(loop.losses) > 1)
+    return (
+        f'<details><summary>Vitals</summary><div style="{_BOX}">{curves}'
+        f'<pre style="{_PRE}pre-wrap">{facts}</pre></div></details>'
+    )
+
+
+def _curve(loop: LoopVitals) -> str:
+    """An image, since Jupyter strips inline SVG from a notebook that is not trusted."""
+    width, height, last = 320, 80, loop.losses[-1][0]
+    low, high = (extreme(loss for _, loss in loop.losses) for extreme in (min, max))
+    points = " ".join(
+        f"{width * step / last:.1f},{2 + (height - 4) * (high - loss) / (high - low or 1):.1f}"
+        for step, loss in loop.losses
+    )
+    svg = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}">'
+        f'<polyline points="{points}" fill="none" stroke="{_COLOURS["blue"]}"/></svg>'
+    )
+    caption = escape(
+        f"Loss of {loop.optimizer} over {last} steps, between {low:.4g} and {high:.4g}"
+    )
+    source = f"data:image/svg+xml;base64,{b64encode(svg.encode()).decode()}"
+    return f'<div><img src="{source}" alt="{caption}"><br>{caption}</div>'
 
 
 def _blocks(paragraphs: list[list[Text]]) -> list[str]:

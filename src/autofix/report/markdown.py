@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from autofix.model.report import Finding, Location, Report
-from autofix.report import wording
+from autofix.report import vitals, wording
 
 # GitHub refuses a comment of over 65,536 characters; this leaves room for a caller's own lines.
 _LONGEST = 60_000
@@ -50,6 +50,9 @@ def _blocks(report: Report) -> Iterator[str]:
     if traceback := wording.traceback(report):
         yield "### The script's own error"
         yield fenced(traceback, "text")
+    facts = [*vitals.details(report.run.vitals), *vitals.warnings(report.run.vitals)]
+    if facts:
+        yield "### Vitals\n\n" + "\n".join(f"- {_prose(fact)}" for fact in facts)
     if conditions := wording.conditions(report):
         yield f"**Ran:** {_prose(conditions)}"
     if held_back := wording.held_back(report):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from autofix.model.report import Attempt, Excerpt, Finding, Location, Report
-from autofix.report import diffs, pages, wording
+from autofix.report import diffs, pages, vitals, wording
 from autofix.report.markdown import fenced
 
 _OPENING = """\
@@ -56,7 +56,8 @@ A row of stars may be a masked secret: copy it as it stands.
 
 def render(report: Report) -> str:
     if report.status == "accepted" or (report.status == "healthy" and not report.findings):
-        return wording.visible(f"There is nothing to mend. {report.status}: {report.summary}\n")
+        said = [f"There is nothing to mend. {report.status}: {report.summary}", *_vitals(report)]
+        return wording.visible("\n\n".join(said) + "\n")
     return wording.visible("\n\n".join(_blocks(report)) + "\n")
 
 
@@ -65,6 +66,7 @@ def _blocks(report: Report) -> Iterator[str]:
     yield "## The run"
     said = [f"{report.status}: {report.summary}", wording.conditions(report), *report.run.notes]
     yield _listed(said)
+    yield from _vitals(report)
     if traceback := wording.traceback(report):
         yield fenced(traceback, "text")
     for finding in report.findings:
@@ -81,6 +83,11 @@ def _blocks(report: Report) -> Iterator[str]:
             yield f"For `{rule}` in particular:\n\n{remedies}"
     editable = (_name(each) for each in report.excerpts if each.editable)
     yield _ANSWER.format(name=next(editable, "train.py"))
+
+
+def _vitals(report: Report) -> list[str]:
+    facts = [*vitals.details(report.run.vitals), *vitals.warnings(report.run.vitals)]
+    return [f"What the run shows of learning:\n\n{_listed(facts)}"] if facts else []
 
 
 def _finding(finding: Finding, report: Report) -> Iterator[str]:

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from autofix.model.report import Choice, Finding, Report, Run
-from autofix.report import diffs, snippets, wording
+from autofix.report import diffs, snippets, vitals, wording
 
 _SEVERITY = {"error": "bold red", "warning": "bold yellow"}
 _OUTCOME = {0: "bold green", 1: "bold green", 3: "bold red", 4: "bold yellow"}
@@ -162,6 +162,10 @@ def _evidence(report: Report) -> Iterator[Text]:
 def _outcome(report: Report, advice: Sequence[str] | None) -> Iterator[Text]:
     if conditions := wording.conditions(report):
         yield from _said("ran", conditions, "dim", "dim")
+    if lines := vitals.brief(report.run.vitals):
+        yield from _said("vitals", "\n".join(map(wording.one_line, lines)), "bold cyan")
+    for warning in report.run.vitals.warnings:
+        yield from _said("torch warns", warning, "bold yellow")
     if held_back := wording.held_back(report):
         yield from _said("held back", wording.one_line(held_back), "bold cyan")
     for note in dict.fromkeys(report.run.notes):

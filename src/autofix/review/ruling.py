@@ -17,6 +17,7 @@ from autofix.report.wording import count
 from autofix.review.vouching import Vouching
 from autofix.search import screening
 from autofix.search.searching import Search, Solution, like
+from autofix.source import pieces
 from autofix.source.code import Code
 from autofix.source.project import Project
 from autofix.trials.proving import Link, Proof
@@ -124,9 +125,15 @@ class Review:
         """Whether nothing speaks against training just as the source is written."""
         if self._error is None:
             return not self._is_to_mend_warnings
-        symptom = self._error.symptom
-        against = (piece for piece in symptom.evidence if piece.favours is not Effect.SAME)
-        return symptom.concerns <= Level.OUTPUT and not any(e.weight > Weight.HINT for e in against)
+        if not _leaves_the_source_alone(self._error):
+            return False
+        if len(pieces.split(self._first.project, self._after)) < 2:
+            return True
+        # The repair that gets the original past this fault may carry it past a further one too.
+        own = next(self.search.solutions(self._error), None)
+        problems = [fix.problem for fix in own.fixes] if own else []
+        alike = (p for p in problems if p.case.fault.kind == self._error.case.fault.kind)
+        return all(map(_leaves_the_source_alone, alike))
 
     def _beside_the_survivors(self, exact: Verdict) -> Ruling:
         # autofix's own patch has no fault, so a comparison with it would not notice this.
@@ -340,6 +347,12 @@ class Review:
         return self._proof(link).verdict(
             self.run, unseen=next(iter(self.vouching.doubts.values()), "")
         )
+
+
+def _leaves_the_source_alone(problem: Problem) -> bool:
+    symptom = problem.symptom
+    against = (piece for piece in symptom.evidence if piece.favours is not Effect.SAME)
+    return symptom.concerns <= Level.OUTPUT and not any(e.weight > Weight.HINT for e in against)
 
 
 def _is_about_order(problem: Problem) -> bool:

@@ -31,6 +31,8 @@ class Symptom:
     advice: str = ""
     #: How much of the fault is left, where one cause takes several edits.
     extent: int = 0
+    #: True if another rule's warning, where the run has one, is its cause. That is then the error.
+    is_a_consequence: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ from autofix.flow.slice import Slice
 from autofix.model.decision import Effect, Level, doubt
 from autofix.model.non_finite import NonFinite
 from autofix.model.reference import Reference
-from autofix.model.trace import BY_HAND, Trace
+from autofix.model.trace import BY_HAND, Step, Trace
 from autofix.rules.base import Symptom
 from autofix.source.code import Site
 
@@ -21,13 +21,44 @@ _SKIPPED = 4
 
 def inspect(case: Case) -> Iterator[Symptom]:
     trace, passes = case.trace, _suspect_passes(case.trace)
+    if trace.fault is None and not passes:
+        yield from _of_the_loss_alone(case)
     if trace.fault is not None or not passes:
         return
     found = case.survey(Reference("the original, examined", examine=passes)).non_finite
+    if found is not None and not found.largest:  # it spoils a loss, and no gradient
+        found = None
     # Where no weight was spoilt, a GradScaler may rightly be skipping what overflowed.
     is_benign = found is None or (_may_be_scaling(found) and "anomaly" not in trace.features)
     if trace.spoilt_step is not None or not is_benign:
         yield _symptom(case, found)
+
+
+def _of_the_loss_alone(case: Case) -> Iterator[Symptom]:
+    """A step on a loss that is not finite, with gradients that are. A GradScaler takes no step."""
+    trace = case.trace
+    index = trace.spoilt_loss
+    if index is None:
+        return
+    examined = Reference("the original, examined", examine=range(index, index + 1))
+    found, made = case.survey(examined).non_finite, trace.passes[index]
+    label = "gives NaN or infinity" if found and found.origin != "data" else "is given such values"
+    yield Symptom(
+        message=f"the loss is {made.loss} in backward pass {index + 1}, though its gradients are "
+        f"finite{_in_the_data(found)}",
+        cause=case.code.site(found.stack, label) if found else case.code.site(made.stack),
+        slice=None,
+        advice="A mean over no elements is NaN, as when every label of a batch is ignored. "
+        "Otherwise a term with no gradient is not finite.",
+    )
+
+
+def _in_the_data(found: NonFinite | None) -> str:
+    if found is None or not found.position:
+        return ""
+    sample, *rest = found.position
+    column = f", column {rest[0]}" if len(rest) == 1 else f", at index {rest}" if rest else ""
+    return f": first in sample {sample} of the batch{column}, counting from 0"
 
 
 def _suspect_passes(trace: Trace) -> range:
@@ -74,7 +105,10 @@ def _symptom(case: Case, found: NonFinite | None) -> Symptom:
         advice = "Check how the weight is initialised and what writes to it. In half precision, an "
         advice += "optimizer's `eps` may round to zero."
     elif hazard(found) is Hazard.DATA and not (found.loss_is_finite or found.is_masked):
-        message = "the data hold NaN or infinity, which spoils the loss and its gradient"
+        step = (
+            f" at step {_number(case.trace, spoilt)}" if (spoilt := case.trace.spoilt_step) else ""
+        )
+        message = f"NaN or infinity in the data spoils the loss{step}{_in_the_data(found)}"
         advice = "Drop those examples, fill the values in, or mask them before the model and the "
         advice += "loss see them. Which is right depends on why they are missing."
         if code.innermost(found.made):
@@ -147,6 +181,10 @@ def _effect(case: Case) -> list[Site]:
     trace, step = case.trace, case.trace.spoilt_step
     if step is None:
         return []
-    count = sum(s.optimizer == step.optimizer and s.time <= step.time for s in trace.steps)
+    count = _number(trace, step)
     name = trace.name(next(key for key, sketch in step.gradients.items() if sketch is None))
     return [case.code.site(step.stack, f"at step {count}, the gradient of `{name}` is not finite")]
+
+
+def _number(trace: Trace, step: Step) -> int:
+    return sum(s.optimizer == step.optimizer and s.time <= step.time for s in trace.steps)

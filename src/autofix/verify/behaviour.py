@@ -68,6 +68,9 @@ def compare(ours: Behaviour, theirs: Behaviour, since: int, most: Level) -> Diff
         level = Level.STEPS if live.steps else Level.TIMING
         return replace(live, level=level, gradients=Comparison())
     held = _of_held_runs(ours.held(), theirs.held(), since)
+    if may_be_drift and run.outputs is not None and not held.gap:
+        # Someone else's patch may follow the weights otherwise, which starts as small as rounding.
+        may_be_drift = gradients.compare(ours.nudged(False), theirs.nudged(False)).agrees
     if may_be_drift and held.level is Level.TIMING and not ours.held().not_run:
         # Rounding grows as training goes on. With the weights held, it has nothing to grow on.
         printed = "" if run.outputs is None else _left_behind(ours, theirs, live.gradients)

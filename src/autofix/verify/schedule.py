@@ -23,6 +23,10 @@ def same_steps(run: Trace, reference: Trace) -> str:
     lengths = [len(each.steps) for each in (run, reference) if not each.finished]
     horizon = min(lengths, default=None)
     taken, due = (Counter(s.optimizer for s in e.steps[:horizon]) for e in (run, reference))
+    if len(taken) == len(due) and taken.keys() != due.keys():  # one is made again, to replace it
+        new, old = sorted(taken.keys() - due.keys()), sorted(due.keys() - taken.keys())
+        for ours_number, their_number in zip(new, old, strict=True):
+            taken[their_number] = taken.pop(ours_number)
     slack = 0 if horizon is None or run.finished or reference.finished else 1
     for number in sorted(taken.keys() | due.keys()):
         if abs(taken[number] - due[number]) > slack:

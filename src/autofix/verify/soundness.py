@@ -115,11 +115,14 @@ def graph_is_flat(
 
 
 def needless_graph(run: Trace, reference: Trace) -> str:
-    """For two runs that train alike: a derivative's graph that only one of them builds."""
+    """For two runs that train alike: a graph that only one of them builds, or keeps."""
     ours, theirs = (max((made.size for made in t.sizes), default=0) for t in (run, reference))
     builds = [made for made in run.passes if made.creates]
     if builds and ours > 1.5 * theirs > 0 and not any(made.creates for made in reference.passes):
         return f"builds a graph for a derivative, and keeps {ours} nodes where {theirs} will do"
+    if all(made.retains for made in run.passes) and any(made.reused for made in run.passes):
+        if run.steps and not any(made.retains for made in reference.passes):
+            return "never frees a graph, and sends every step through the same one"
     return ""
 
 

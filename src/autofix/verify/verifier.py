@@ -123,11 +123,11 @@ def judge(
 def starts_alike(run: Trace, again: Trace, passes: int = 3) -> bool:
     """Whether two runs start with the same losses."""
 
-    def losses(seen: Trace) -> list[float]:
+    def first_losses(seen: Trace) -> list[float]:
         tried = [*seen.passes, seen.fault.attempt if seen.fault else None]
         return [made.loss or 0.0 for made in tried[:passes] if made]
 
-    pairs = zip(losses(run), losses(again), strict=False)
+    pairs = zip(first_losses(run), first_losses(again), strict=False)
     return all(math.isclose(a, b, rel_tol=1e-3) or (a != a and b != b) for a, b in pairs)
 
 
@@ -170,7 +170,7 @@ def _verdict(run: Trace, claim: Claim, checks: _Checks, difference: Difference |
         checks=tuple(_as_check(run, name, why) for name, why in checks.items()),
         parameters=tuple(parameters),
         graph_sizes=tuple((measured.step, measured.size) for measured in run.sizes),
-        losses=_losses(run, loop),
+        losses=losses(run, loop),
     )
     return Verdict(objection, verification, bool(failures) and not checks.broken, difference)
 
@@ -232,7 +232,7 @@ def _what_is_kept(difference: Difference) -> str:
     return "its steps and data are the original's"
 
 
-def _losses(run: Trace, loop: list[Step]) -> tuple[tuple[int, float], ...]:
+def losses(run: Trace, loop: list[Step]) -> tuple[tuple[int, float], ...]:
     """The loss behind each of these steps; with no steps, that of each pass."""
     values = [run.passes[step.sources[-1]].loss if step.sources else None for step in loop]
     series = [

@@ -6,8 +6,11 @@ from itertools import permutations
 import libcst as cst
 
 from autofix.flow.case import Case
-from autofix.flow.functions import FunctionClass, failing
+from autofix.flow.functions import FunctionClass, failing, wrong
 from autofix.flow.slice import Slice
+from autofix.model.decision import Prediction
+from autofix.model.learning import WrongBackward
+from autofix.model.reference import Reference
 from autofix.source import names, writes
 from autofix.source.edit import Edit
 
@@ -22,10 +25,37 @@ def by_contract(case: Case, part: Slice) -> Iterator[Edit]:
         yield from (edit.named(title) for edit in edits(function))
 
 
+def true_derivative(case: Case, part: Slice) -> Iterator[Edit]:
+    """Each edit must train exactly as the forward does under autograd, so a guess is safe."""
+    function = wrong(case, part.observed) if isinstance(part.observed, WrongBackward) else None
+    if function is None or function.backward is None:
+        return
+    title = "the original, with the forward run as a plain function"
+    prediction = Prediction(Reference(title, inline=function.facts.name), when="if it should")
+    returned = [value for s in function.returns() for value in names.parts(s.value)]
+    values = [value for value in returned if names.dotted(value) != "None"]
+    factors = {
+        f"{name} * ": "apply the chain rule" for name in names.parameters(function.backward)[1:2]
+    }
+    for prefix, what in (factors | {"-": "turn its sign"}).items():
+        for chosen in dict.fromkeys((tuple(values), *((value,) for value in values))):
+            edit = Edit(case.code, what).predicting(prediction)
+            for value in chosen:
+                edit.replace(value, prefix + edit.operand(value))
+            yield edit
+    for edit in _plain(function):
+        yield edit.named("let autograd differentiate the forward").predicting(prediction)
+
+
+def _needless(function: FunctionClass) -> Iterator[Edit]:
+    if function.backward is not None and not _adds_its_own(function, function.backward):
+        yield from _plain(function)
+
+
 def _plain(function: FunctionClass) -> Iterator[Edit]:
     """Keep the class as a home for `apply`, so that no caller has to change."""
     code, forward, backward = function.code, function.forward, function.backward
-    if backward is None or not function.inputs or _adds_its_own(function, backward):
+    if backward is None or not function.inputs or "setup_context" in function.methods:
         return
     colon = code.source(forward).text.index(":", code.span(function.definition.bases[-1].value)[1])
     edit = Edit(code).replace(forward.name, "apply")
@@ -167,7 +197,7 @@ def _unpacked(function: FunctionClass) -> Iterator[Edit]:
 
 
 _BY_PROBLEM = {
-    "own-output": (_plain, "let autograd differentiate the forward"),
+    "own-output": (_needless, "let autograd differentiate the forward"),
     "gradients": (_aligned, "return each gradient in its input's place"),
     "instance": (_static, "make it a static Function"),
     "view": (_dirty, "mark the overwritten input"),

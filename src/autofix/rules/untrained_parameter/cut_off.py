@@ -73,7 +73,7 @@ def _is_beyond_doubt(case: Case, cut: Cut) -> bool:
     code, nodes = case.code, case.code.along(cut.stack)
     if cut.kind in ("frozen", "grad") or cut.spent:
         return False
-    if cut.kind not in ("detach", "no-grad"):
+    if cut.kind not in ("detach", "no-grad") or not case.trace.trained:
         return True
     tests = (guard.test for node in nodes for guard in code.enclosing(node, cst.If))
     is_guarded = not all(names.mentions(code, test, "__name__") for test in tests)

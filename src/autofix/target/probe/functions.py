@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+from functools import cache
 from typing import TYPE_CHECKING, Any, Callable
 
 import torch
@@ -38,7 +39,9 @@ class Functions:
     def apply(self, kind: Any, call: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         watcher, wanted = self._watcher, self._watcher.repairs.wanted
         if wanted.get("inline") == kind.__name__:
-            return kind.forward(_NoContext(), *args)
+            return as_plain_function(kind, args)
+        if _needs_a_gradient(args) and (watcher.close or "check_functions" in wanted):
+            self._note_use(kind, args)
         try:
             result = call()
         except Exception as error:
@@ -91,6 +94,12 @@ class Functions:
         kinds = [kind for kind in map(private.function_class, again) if _is_users(kind)]
         return self._fault(kinds[-1], "own-output") if kinds else None
 
+    def _note_use(self, kind: Any, args: tuple[Any, ...]) -> None:
+        if _is_users(kind):
+            self._watcher.features.add("function")
+            if "check_functions" in self._watcher.repairs.wanted:
+                self._watcher.learning.backwards.check(kind, args)
+
     def _check(self, node: private.Node, kind: type, gradients: tuple[Any, ...]) -> None:
         needed = list(node.needs_input_grad)
         inputs = self._inputs.get(numbering.of(node), [])
@@ -120,6 +129,16 @@ class Functions:
         }
 
 
+def as_plain_function(kind: Any, args: tuple[Any, ...]) -> Any:
+    """The result of a Function's forward, recorded by autograd like any other code."""
+    has_no_context = "setup_context" in vars(kind)
+    return kind.forward(*args) if has_no_context else kind.forward(_NoContext(), *args)
+
+
+def _needs_a_gradient(args: tuple[Any, ...]) -> bool:
+    return torch.is_grad_enabled() and any(t.requires_grad for t in graph.tensors_in(args, 0))
+
+
 def describe(kind: Any) -> dict[str, Any]:
     code = getattr(inspect.unwrap(kind.forward), "__code__", None)
     return {
@@ -136,6 +155,7 @@ def _stops_before(node: private.Node, reached: set[Any], inputs: list[torch.Tens
     return bool(inputs) and all({id(each), id(private.node_of(each))} & known for each in inputs)
 
 
+@cache
 def _is_users(kind: type) -> bool:
     unit = describe(kind)["unit"]
     return bool(unit) and is_user_file(unit)

@@ -86,7 +86,7 @@ class History:
             if not walked.terms.isdisjoint(record["nodes"]):
                 record["also_live"] = True
         entry["reaches"] = watcher.ledger.keys(graph.leaves(nodes))
-        if "keep" in watcher.repairs.wanted:
+        if "keep" in watcher.repairs.wanted or len(entry["feeds"]) > 1:
             entry["downstream"] = silent.downstream(watcher, nodes)
         makers = set(map(operations.maker, nodes)) - {-1}
         calls = [operations.log[each] for each in makers]

@@ -17,6 +17,7 @@ from torch.optim import optimizer as optimizers
 
 from ..system.libraries import when_imported
 from . import private, protocol
+from .learning import wrappers
 from .stacks import is_user_file
 from .watcher import Watcher
 
@@ -30,6 +31,7 @@ _BARE = [
     (torch, "from_numpy", torch.from_numpy),
     (torch.utils.checkpoint, "checkpoint", torch.utils.checkpoint.checkpoint),
     *((owner, name, vars(owner)[name]) for owner, name, _ in protocol.WRAPPERS),
+    *((owner, name, getattr(owner, name)) for owner, name, _ in wrappers.WRAPPERS),
 ]
 
 
@@ -76,7 +78,7 @@ def install() -> None:
         if "inplace" in getattr(layer, "__constants__", ()) and "__init__" in vars(layer):
             _wrap(layer, "__init__", _layer_made)
     _wrap(torch.nn.modules.dropout._DropoutNd, "__init__", _layer_made)
-    for owner, name, wrapper in protocol.WRAPPERS:
+    for owner, name, wrapper in (*protocol.WRAPPERS, *wrappers.WRAPPERS):
         _wrap(owner, name, wrapper)
     _hook_steps(_before_step, _after_step)
 

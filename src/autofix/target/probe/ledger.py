@@ -31,6 +31,7 @@ class Parameter:
         self.signature = ""
         self.optimizers: list[int] = []
         self.owned = owned
+        self.trainable = _size(tensor) if tensor.requires_grad else 0
         #: The passes whose gradients are in `.grad` now.
         self.sources: list[int] = []
         #: Whether those gradients cancelled, so that `.grad` is zero although nothing cleared it.
@@ -59,6 +60,8 @@ class Ledger:
         self._models: dict[int, tuple[str, weakref.ref[torch.nn.Module]]] = {}
         #: For each optimizer, those that hold one of its parameters, itself included.
         self._sharing: dict[int, set[int]] = {}
+        #: The size of each parameter that the script's variables lead to, and that is frozen.
+        self.frozen: dict[int, int] = {}
         self.steps_taken: Counter[int] = Counter()
         #: When the latest pass began.
         self.passed_at = 0
@@ -279,6 +282,7 @@ class Ledger:
 
     def name_parameters(self, frames: list[FrameType]) -> None:
         for holder in holders.find(frames[::-1]):
+            self._count(holder.tensors[0])
             parameter = self.find(holder.tensors[0])
             if parameter is not None and holder.value is holder.tensors[0]:
                 name = _WAY_TO_A_MODULE.sub("", holder.path)
@@ -286,6 +290,14 @@ class Ledger:
                 if not parameter.name or _clarity(name) > _clarity(parameter.name):
                     parameter.name = name
                 self._note_model(holder.owners)
+
+    def _count(self, tensor: torch.Tensor) -> None:
+        if parameter := self.find(tensor):
+            parameter.trainable = _size(tensor) if tensor.requires_grad else 0
+        if tensor.requires_grad:
+            self.frozen.pop(id(tensor), None)
+        elif isinstance(tensor, torch.nn.Parameter):
+            self.frozen[id(tensor)] = _size(tensor)
 
     def _note_model(self, owners: tuple[tuple[str, Any], ...]) -> None:
         for path, owner in owners:
@@ -308,6 +320,7 @@ class Ledger:
         """In the order of their making, which tells apart those that start with the same values."""
         return {
             key: {"name": each.name, "optimizers": each.optimizers, "signature": each.signature}
+            | {"trainable": each.trainable}
             for key, each in sorted(self._all.items(), key=lambda item: item[1].rank)
         }
 
@@ -353,6 +366,12 @@ class Ledger:
             for each, tensor in pairs
             if tensor is not None and private.is_leaf(tensor)
         ]
+
+
+def _size(tensor: torch.Tensor) -> int:
+    """A lazy parameter has none yet, but will train."""
+    with private.unobserved():
+        return max(1, tensor.numel())
 
 
 def _clarity(path: str) -> tuple[bool, bool]:

@@ -42,6 +42,8 @@ class _Call:
         self.source: _Call | None = None
         #: For data: the call that made it so.
         self.maker: _Call | None = None
+        #: For data: the index of its first element that is not finite.
+        self.position: list[int] = []
 
 
 class Examiner:
@@ -121,6 +123,7 @@ class Examiner:
         earlier = entry[1] if entry and entry[0]() is worst else None
         if not worst.requires_grad:
             call.origin = "data"
+            call.position = (~worst.isfinite()).nonzero()[0].tolist()
             call.maker = earlier.maker if earlier and earlier.origin == "data" else earlier
         elif earlier is None:
             call.origin = "weight" if private.is_leaf(private.base(worst)) else "data"
@@ -163,6 +166,8 @@ class Examiner:
         guilty = next((node for node in self._starts if node in arriving), None)
         if guilty is not None:
             self.found = self._describe(guilty) | {"loss_is_finite": all(map(is_finite, roots))}
+        elif entry := next(filter(None, (self._blamed.get(id(root)) for root in roots)), None):
+            self.found = _only_in_the_loss(entry[1])
 
     def _describe(self, node: private.Node) -> dict[str, Any]:
         got, gave = self._starts[node]
@@ -187,6 +192,7 @@ class Examiner:
             "is_masked": _is_masked(next(graph.tensors_in(got), None), own, gradient),
             "is_unbounded": self._is_unbounded,
             "made": call.maker.stack if call.maker else None,
+            "position": call.position,
         }
 
     def _unseen_call(self, node: private.Node) -> _Call:
@@ -195,6 +201,20 @@ class Examiner:
         index = operations.maker(node)
         stack = operations.log[index].stack if index >= 0 else self._watcher.stacks.current()
         return _Call("", stack, 0)
+
+
+def _only_in_the_loss(call: _Call) -> dict[str, Any]:
+    """For a call that spoils the value of the loss, and none of its gradients."""
+    return {
+        "stack": call.stack,
+        "name": call.name,
+        "origin": call.origin,
+        "order": call.order,
+        "position": call.position,
+        "made": call.maker.stack if call.maker else None,
+        "operands": [],
+        "loss_is_finite": False,
+    }
 
 
 def is_finite(tensor: torch.Tensor) -> bool:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 import torch
 from torch.overrides import TorchFunctionMode
 
-from . import graph, numbering, private
+from . import graph, learning, numbering, private
 from .cuts import ESCAPES, LOSSES, NONE, Origins
 
 if TYPE_CHECKING:
@@ -170,6 +170,8 @@ class Operations(TorchFunctionMode):
         for tensor, before in zip(operands, versions):
             if private.version(tensor) != before:
                 self._note_write(name, tensor, self.setting() if kwargs.get("inplace") else None)
+        if name in learning.OPERATIONS:
+            watcher.learning.saw(name, args, kwargs, result)
         if name == "data":
             self._data = weakref.ref(result)
         elif name.startswith(_RANDOM):

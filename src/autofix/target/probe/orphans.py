@@ -139,7 +139,9 @@ class Orphans:
             if seen.facts and not seen.has_moved and not joined:
                 uses = {"is_handled": key in self.handled, "is_read": key in self.read}
                 orphans.append(seen.facts | uses | {"passes": seen.passes})
-        return {"orphans": orphans, "unchanged": unchanged, "look_fixed": sorted(self._look_fixed)}
+        found = {"orphans": orphans, "unchanged": unchanged, "look_fixed": sorted(self._look_fixed)}
+        moved = (seen.has_moved for seen in self._sightings.values())
+        return found | {"has_other_learners": any(moved)}
 
     def _check(self, sightings: list[Sighting]) -> None:
         """One that changes, or joins an optimizer, is trained after all."""

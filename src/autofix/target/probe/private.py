@@ -7,7 +7,7 @@ import sys
 import sysconfig
 import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
@@ -23,6 +23,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 Node = Any
 _C: Any = torch._C
 
+#: Where `torch.nn.functional` finds its dropouts.
+kernels: Any = torch._VF
 #: Rises when this thread makes a node.
 nodes_made = _C._autograd._get_sequence_nr
 #: A context in which no torch function mode sees anything.
@@ -285,6 +287,26 @@ def running_module() -> torch.nn.Module | None:
     while frame is not None and frame.f_code is not torch.nn.Module._call_impl.__code__:
         frame = frame.f_back
     return None if frame is None else frame.f_locals["self"]
+
+
+def outermost_module() -> tuple[torch.nn.Module | None, FrameType | None]:
+    """The outermost module that is being called, with the frame of that call."""
+    frame: FrameType | None = sys._getframe()
+    found = None
+    while frame is not None:
+        if frame.f_code is torch.nn.Module._call_impl.__code__:
+            found = frame
+        frame = frame.f_back
+    return (None if found is None else found.f_locals["self"]), found
+
+
+def derivatives(
+    root: torch.Tensor, seed: torch.Tensor, inputs: Sequence[torch.Tensor]
+) -> tuple[torch.Tensor | None, ...]:
+    """As `autograd.grad`, keeping the graph. No wrapper of the probe's or the script's sees it."""
+    engine: Any = torch.autograd.Variable._execution_engine
+    with torch.autograd.set_multithreading_enabled(False):
+        return tuple(engine.run_backward((root,), (seed,), True, False, tuple(inputs), True, False))
 
 
 def mode_count() -> int:

@@ -248,6 +248,8 @@ def _state_loaded(
 ) -> Any:
     result = original(module, *args, **kwargs)
     watcher.protocol.orphans.loaded.update(map(id, module.parameters()))
+    with private.unobserved():
+        watcher.learning.aliases.state_loaded(module, args[0] if args else None)
     return result
 
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 #: These repairs would have changed passes that raised nothing, or count passes from the first.
 _FROM_THE_FIRST_PASS = frozenset(
-    {"hold", "adopt", "examine", "inline", "no_checkpoints", "compare_recomputed", "absorb"}
+    "hold adopt examine inline no_checkpoints compare_recomputed absorb check_functions".split()
 )
 
 

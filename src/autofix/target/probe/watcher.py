@@ -7,7 +7,6 @@ import itertools
 import math
 import threading
 import traceback
-import warnings
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -27,6 +26,7 @@ from .cuts import Cuts
 from .feeding import Feeding
 from .functions import Functions
 from .history import History
+from .learning import Learning
 from .ledger import BY_HAND, Ledger, settings
 from .loaders import Loaders
 from .operations import Operations
@@ -91,8 +91,7 @@ class Watcher:
         self._clock, self._retains = itertools.count(1), False
         self._thread = threading.local()
         self._disagrees = self._is_postponed = False
-        # The probe reads tensors in ways that torch warns the script's author about.
-        warnings.filterwarnings("ignore", module=__name__.rpartition(".")[0])
+        self.learning = Learning(self)
         gc.freeze()
         self.now = 0
         #: When Python's or NumPy's generator shuffled or picked, while operations were traced.
@@ -178,6 +177,7 @@ class Watcher:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
+        self.learning.modes.stop_following()
         traced, position = self.traces, private.remove_mode(self.operations)
         try:
             yield
@@ -248,6 +248,8 @@ class Watcher:
                 self._is_postponed = self.repairs.postpones(optimizer)
                 if self.repairs.hold is not None:
                     self.repairs.hold.before_step(optimizer, has_closure)
+                if self.learning.is_on:
+                    self.learning.updates.before_step(optimizer)
 
     def after_step(self, optimizer: torch.optim.Optimizer) -> None:
         self.stepping -= 1
@@ -268,6 +270,7 @@ class Watcher:
             keys = list(step["gradients"])
             self.stepped.update(dict.fromkeys(keys, numbering.upcoming()))
             self.repairs.stepped(keys)
+            self.learning.stepped(step)
             if self.outputs is not None:
                 self.outputs.stepped(optimizer, number)
             if self.close:
@@ -310,6 +313,7 @@ class Watcher:
         if self.close:
             self._note_holders()
             self.compiling.before_pass(roots, entry)
+        self.learning.before_pass(entry, roots)
         return entry
 
     def _before_inner_pass(
@@ -329,6 +333,7 @@ class Watcher:
             "retains": bool(arguments.get("retain_graph")),
             "creates": bool(arguments.get("create_graph")),
             "loss": None,
+            "is_number": all(root.numel() == 1 for root in roots),
         }
         measures.note_loss(entry, roots, self.readings)
         if self.repairs.hold:
@@ -458,6 +463,8 @@ class Watcher:
             protocol = self.protocol.export()
         return self.stacks.export() | {
             "protocol": protocol,
+            "learning": self.learning.export(),
+            "frozen": sum(self.ledger.frozen.values()),
             "passes": self._passes,
             "steps": self._steps,
             "updates": self._updates,

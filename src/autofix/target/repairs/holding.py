@@ -47,7 +47,8 @@ class Hold:
             weight.data = memory
         self._steps += 1
         for weight, _ in (*self._kept, *self._moved) if self._nudges else ():
-            weight.data.mul_(1 + 0.1 / (self._steps + 1))
+            # A weight that starts at zero has to move too.
+            weight.data.mul_(1 + 0.1 / (self._steps + 1)).add_(0.01 / (self._steps + 1))
         self._kept, self._moved = [], []
 
     def around(self, closure: Any) -> Any:

@@ -1,0 +1,102 @@
+"""Put a model into the mode that it needs, and step a scheduler in the loop that it counts."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import libcst as cst
+
+from autofix.flow.case import Case
+from autofix.flow.slice import Slice
+from autofix.model.learning import Schedule, WrongMode
+from autofix.model.trace import Stack
+from autofix.source import callers, names, stepping
+from autofix.source.code import Code, Node, Statement
+from autofix.source.edit import Edit
+
+
+def back_to_training(case: Case, part: Slice) -> Iterator[Edit]:
+    """Before training goes on, and not after the validation: a last test may need that mode."""
+    found, code = part.observed, case.code
+    if not isinstance(found, WrongMode) or found.kind != "training":
+        return
+    switch = code.along(found.made)
+    model = names.dotted(names.receiver(switch[0])) if switch else ""
+    for node, path in _in_each_caller(code, found.made, model):
+        for own in (n for n in code.along(found.stack) if code.scope(n) is code.scope(node)):
+            if (pair := code.meet(own, node)) and pair[0] is not pair[1]:
+                yield Edit(code).before(pair[0], [f"{path}.train()"])
+    edit = Edit(code)
+    for call in dict.fromkeys(filter(None, map(code.innermost, found.calls))):
+        edit.before(code.statement(call), [f"{_called(call)}.train()"])
+    yield edit
+
+
+def for_evaluation(case: Case, part: Slice) -> Iterator[Edit]:
+    """Round the whole evaluation: in the function that calls the model, or in one further out."""
+    found, code = part.observed, case.code
+    if not isinstance(found, WrongMode) or found.kind != "evaluation":
+        return
+    calls = filter(None, map(code.innermost, found.calls))
+    ways = [_in_each_caller(code, s, _called(c)) for s, c in zip(found.calls, calls, strict=False)]
+    for places in zip(*ways, strict=False):
+        edit, blocks = Edit(code), dict[Statement, dict[str, None]]()
+        for node, path in places:
+            blocks.setdefault(_whole_evaluation(case, node, path), {})[path] = None
+        for block, paths in blocks.items():
+            edit.before(block, [f"{path}.eval()" for path in paths])
+            if found.trains_on:
+                edit.after(block, [f"{path}.train()" for path in paths])
+                if code.find(block, cst.Return):
+                    edit.void()
+        yield edit
+
+
+def _called(call: Node) -> str:
+    return names.dotted(call.func) if isinstance(call, cst.Call) else ""
+
+
+def _in_each_caller(code: Code, stack: Stack, path: str) -> list[tuple[Node, str]]:
+    """What each function on a stack was running, and its name for an object; innermost first."""
+    nodes = code.along(stack)
+    found = [(nodes[0], path)] if nodes and path else []
+    for inside, call in pairwise(nodes):
+        if not (path := path and callers.in_caller(code, path, inside, call)):
+            break
+        found.append((call, path))
+    return found
+
+
+def _whole_evaluation(case: Case, node: Node, path: str) -> Statement:
+    """The outermost loop or block round a call that holds no training, and does not bind a name."""
+    code, found = case.code, case.code.statement(node)
+    training = {made.stack for made in case.trace.passes}
+    for outer in code.enclosing(node, cst.BaseCompoundStatement):
+        binds = path.partition(".")[0] in names.writes(code, outer)
+        if binds or isinstance(outer, cst.If) or code.runs_in(outer, *training):
+            break
+        found = outer
+    return found
+
+
+def step_per_epoch(case: Case, part: Slice) -> Iterator[Edit]:
+    """After the loop over the batches, under those conditions that hold for a whole epoch."""
+    found, code = part.observed, case.code
+    if not isinstance(found, Schedule) or (node := code.innermost(found.stack)) is None:
+        return
+    statement = code.statement(node)
+    for batches in code.loops(statement)[:1]:
+        guards = [g for g in code.enclosing(statement, cst.If) if code.contains(batches, g)]
+        lasting = [
+            g for g in guards if names.reads(code, g.test).isdisjoint(names.writes(code, batches))
+        ]
+        if all(code.contains(guard.body, statement) for guard in lasting):
+            tests = " and ".join(code.text(guard.test, brackets=True) for guard in lasting[::-1])
+            edit = Edit(code).copy([statement], batches, True, f"if {tests}:" if tests else "")
+            yield edit.delete(stepping.with_its_condition(code, statement))
+        return
+    # The function is called for each batch, so the call moves into the caller that has the loop.
+    scheduler = names.dotted(names.receiver(node))
+    for call, path in _in_each_caller(code, found.stack, scheduler):
+        for batches in code.loops(call)[:1]:
+            yield Edit(code).delete(statement).after(batches, [f"{path}.step()"])
+            return
