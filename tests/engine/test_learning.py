@@ -40,15 +40,23 @@ FAULTS = {
     ),
     "a sigmoid before a loss on logits": (
         "squashed-twice",
-        {
-            "loss": "F.binary_cross_entropy_with_logits(torch.sigmoid(model(x)), x[:, :3].gt(0) * 1.0)"
-        },
+        {"loss": "F.binary_cross_entropy_with_logits(model(x).sigmoid(), x[:, :3].gt(0) * 1.0)"},
         "with_logits(model(x),",
     ),
     "a difference by hand": (
         "broadcast-loss",
         {"model": "nn.Linear(4, 1)", "loss": "((model(x) - x[:, 0]) ** 2).mean()"},
         "model(x).squeeze(-1) - x",
+    ),
+    "a column added to a row": (
+        "broadcast-loss",
+        {"model": "nn.Linear(4, 1)", "loss": "F.l1_loss(x[:, 1] + model(x), x[:, 0])"},
+        "x[:, 1] + model(x).squeeze(-1)",
+    ),
+    "a parameter that is made anew": (
+        "untrained-parameter",
+        {"step": "model.bias = nn.Parameter(model.bias.detach().clamp(-1, 1))"},
+        "model.bias.copy_(model.bias.detach().clamp(-1, 1))",
     ),
     "a softmax down the batch": (
         "mixed-samples",
@@ -97,7 +105,8 @@ LOOK_ALIKES = {
     },
     "draws that are averaged": {
         "model": DROPPING,
-        "epoch": "with torch.no_grad(): print((torch.stack([model(x), model(x)]).mean(0) - x[:, :3]).mean())",
+        "epoch": "with torch.no_grad(): "
+        "print((torch.stack([model(x), model(x)]).mean(0) - x[:, :3]).mean())",
     },
     "a cosine in batches": {
         "setup": SCHEDULER + "CosineAnnealingLR(optimizer, 40)",
@@ -140,6 +149,9 @@ class Own(torch.autograd.Function):
     [
         ("x.cos()", "g * x.sin()", True),
         ("x.cos()", "-g * x.sin()", False),
+        ("torch.from_numpy(x.detach().numpy() ** 2)", "g * x", True),
+        ("torch.from_numpy(x.detach().numpy() ** 2)", "2 * g * x", False),
+        ("(x > 0).float()", "g * x.sigmoid()", False),
         ("x.view_as(x)", "-0.5 * g", False),
         ("x.clamp(-0.1, 0.1)", "g", False),
         ("x.relu()", "g * x.sigmoid()", False),

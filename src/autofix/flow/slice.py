@@ -46,6 +46,10 @@ class Slice:
     non_finite: NonFinite | None = None
     #: The call that replaced an optimized tensor, and the one that had made its optimizer.
     replacing: tuple[Stack, Stack] | None = None
+    #: A call that makes a new parameter where an optimized one was to get new values.
+    remaking: Stack = ()
+    #: A statement that gives one parameter the memory of another.
+    sharing: Statement | None = None
     #: An operation or call that learns wrongly, with what the probe saw of it.
     observed: Observation | None = None
 

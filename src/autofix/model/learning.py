@@ -27,8 +27,9 @@ class Broadcast:
     stack: Stack
     name: str
     shapes: list[list[int]]
-    #: Which operand has a last axis of one; None if the second holds all the pairs already.
-    column: int | None
+    #: Which operand has a last axis of one, and whether it was only just given that.
+    column: int
+    is_unsqueezed: bool
     #: The call that computed that operand, if it has a graph.
     made: Stack
 
@@ -62,12 +63,13 @@ class WrongMode:
     """Training with dropout and batch norm off, or an evaluation with them on."""
 
     stack: Stack
-    kind: Literal["training", "evaluation"]
+    #: "function": the model is in evaluation mode, and calls a function that is not told so.
+    kind: Literal["training", "evaluation", "function"]
     #: The calls of models that run so.
     calls: list[Stack]
     #: Whether some layers were kept in evaluation mode while the others trained.
     is_mixed: bool
-    #: For training: the latest call of `eval()`.
+    #: For training: the latest call of `eval()`. For a function: its call.
     made: Stack = ()
     #: For an evaluation: whether training goes on after it, with no call of `train()`.
     trains_on: bool = False
@@ -140,6 +142,8 @@ class Learning:
     broadcasts: list[Broadcast] = field(default_factory=list)
     mixings: list[Mixing] = field(default_factory=list)
     aliases: list[Alias] = field(default_factory=list)
+    #: Whether a parameter that no optimizer holds has the memory of one that trains.
+    shares_parameters: bool = False
     modes: list[WrongMode] = field(default_factory=list)
     schedules: list[Schedule] = field(default_factory=list)
     zeroings: list[Zeroing] = field(default_factory=list)

@@ -96,7 +96,7 @@ class _Loader:
         lists = {
             name: [self._make(kind, facts) for facts in data[name]] for name, kind in _LEARNING
         }
-        return learning.Learning(**lists)
+        return learning.Learning(shares_parameters=data["shares_parameters"], **lists)
 
     def _non_finite(self, data: dict[str, Any] | None) -> NonFinite | None:
         if data is None:

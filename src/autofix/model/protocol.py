@@ -115,6 +115,8 @@ class Protocol:
     look_fixed: frozenset[str] = frozenset()
     #: Whether a tensor that no optimizer held got gradients and then changed.
     has_other_learners: bool = False
+    #: The script's calls of `nn.Parameter` once training had begun, each with the shape.
+    remade: list[tuple[Stack, str]] = field(default_factory=list)
 
 
 class Insertion(NamedTuple):
@@ -142,6 +144,7 @@ def load(data: dict[str, Any], stacks: Sequence[Stack]) -> Protocol:
     return Protocol(
         calls=[Call(**placed(each)) for each in data["calls"]],
         horizon=data["horizon"],
+        remade=[(stacks[stack], shape) for stack, shape in data["remade"]],
         has_other_learners=data["has_other_learners"],
         optimizers={number: Optimizer(**placed(each)) for number, each in data["optimizers"]},
         orphans=[orphan(each) for each in data["orphans"]],

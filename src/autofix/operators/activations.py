@@ -59,7 +59,7 @@ def straight_through(case: Case, part: Slice) -> Iterator[Edit]:
     given = _input(code, call, found.name)
     if call is None or given is None or found.name == "div":
         return
-    edit, statement = Edit(code, "pass the gradient straight through it"), code.statement(call)
+    edit, statement = Edit(code), code.statement(call)
     name = names.dotted(given)
     if not name:  # it must not be computed twice
         if any(isinstance(outer, cst.BaseComp | cst.Lambda) for outer in code.ancestors(call)):
@@ -69,6 +69,31 @@ def straight_through(case: Case, part: Slice) -> Iterator[Edit]:
     text = f"{name} + ({code.respelled(call, {given: name})} - {name}).detach()"
     edit.replace(call, text if names.value_of(statement) is call else f"({text})")
     yield edit.predicting(Prediction(when="if what comes before it is to train"))
+
+
+def through_a_choice(case: Case, part: Slice) -> Iterator[Edit]:
+    """`(x > 0.5).float()`, or the one-hot of `x.argmax()`, keeps its value and gets a slope."""
+    code = case.code
+    cuts = (cut for route in part.routes for cut in route if cut.kind == "discrete")
+    for cut in cuts if case.trace.fault is None else ():
+        choice, sign = code.innermost(cut.stack), "+"
+        given = _input(code, choice, cut.name)
+        if isinstance(choice, cst.Comparison):
+            is_falling = isinstance(
+                choice.comparisons[0].operator, cst.LessThan | cst.LessThanEqual
+            )
+            given, sign = choice.left, "-" if is_falling else "+"
+        if choice is None or not (soft := names.dotted(given)):
+            continue
+        # Which call round it has the shape of the input again, only a run can tell.
+        statement = code.statement(choice)
+        calls = (n for n in code.ancestors(choice) if isinstance(n, cst.Call))
+        for hard in [call for call in calls if code.contains(statement, call)][:3][::-1]:
+            text = f"{code.text(hard)} {sign} ({soft} - {soft}.detach())"
+            edit = Edit(code).replace(
+                hard, text if names.value_of(statement) is hard else f"({text})"
+            )
+            yield edit.predicting(Prediction(needs=frozenset(cut.parameters), overrides=True))
 
 
 def _input(code: Code, call: Node | None, operation: str) -> cst.BaseExpression | None:

@@ -18,7 +18,7 @@ _SQUEEZE = ".squeeze(-1)"
 def squeezed(case: Case, part: Slice) -> Iterator[Edit]:
     """An evaluation may have the same fault, where nothing is traced. The runs then differ."""
     found, code = part.observed, case.code
-    if not isinstance(found, Broadcast) or found.column is None:
+    if not isinstance(found, Broadcast):
         return
     node = code.innermost(found.stack)
     if node is None or len(operands := _operands(node)) < 2:

@@ -14,6 +14,8 @@ from autofix.source.edit import Edit
 
 def real_copy(case: Case, part: Slice) -> Iterator[Edit]:
     found, code = part.observed, case.code
+    if part.sharing and (handed := names.value_of(part.sharing)):
+        yield Edit(code).suffix(handed, ".clone()")
     if not isinstance(found, Alias):
         return
     if isinstance(shared := code.innermost(found.made), cst.BaseExpression):
@@ -55,7 +57,7 @@ def _deep_copy(code: Code, node: Node, value: Node) -> Edit:
     if any(text.startswith("from copy ") and "deepcopy" in text for text in texts):
         return edit.replace(node, f"deepcopy({code.text(value)})")
     if "import copy" not in texts:
-        if names.mentions(code, module, "copy"):  # the name stands for something else
+        if "copy" in names.reads(code, module):  # the name stands for something else
             return edit.void()
         ordinary = (s for s in code.after_docstring(module) if "__future__" not in code.text(s))
         edit.before(next(ordinary), ["import copy"])
@@ -72,3 +74,14 @@ def optimizer_after_the_copy(case: Case, part: Slice) -> Iterator[Edit]:
     # A scheduler would go on setting the rate of the old optimizer.
     if copying and building and not case.trace.learning.schedules:
         yield Edit(code).copy(building[:1], copying[0], after=True)
+
+
+def same_tensor(case: Case, part: Slice) -> Iterator[Edit]:
+    """For `self.weight = nn.Parameter(values)`."""
+    code, call = case.code, case.code.innermost(part.remaking)
+    if isinstance(call, cst.Call) and call.args:
+        statement, edit = code.statement(call), Edit(code)
+        paths = names.assigned(statement)
+        if names.value_of(statement) is call and len(paths) == 1 and paths[0]:
+            write = f"\t{paths[0]}.copy_({code.text(call.args[0].value)})"
+            yield edit.rewrite([statement], [f"with {edit.torch(call)}.no_grad():", write])

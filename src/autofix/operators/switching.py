@@ -7,6 +7,7 @@ import libcst as cst
 
 from autofix.flow.case import Case
 from autofix.flow.slice import Slice
+from autofix.model.decision import Prediction
 from autofix.model.learning import Schedule, WrongMode
 from autofix.model.trace import Stack
 from autofix.source import callers, names, stepping
@@ -34,7 +35,15 @@ def back_to_training(case: Case, part: Slice) -> Iterator[Edit]:
 def for_evaluation(case: Case, part: Slice) -> Iterator[Edit]:
     """Round the whole evaluation: in the function that calls the model, or in one further out."""
     found, code = part.observed, case.code
-    if not isinstance(found, WrongMode) or found.kind != "evaluation":
+    if not isinstance(found, WrongMode) or found.kind == "training":
+        return
+    if found.kind == "function":
+        edit, own = Edit(code, "let it follow the module's mode"), code.innermost(found.made)
+        for call in case.calls({names.callee(own)}):
+            is_alike = own and code.scope(call) is code.scope(own) and len(call.args) < 3
+            if is_alike and not names.keyword(call, "training"):
+                edit.set_keyword(call, "training", "self.training")
+        yield edit
         return
     calls = filter(None, map(code.innermost, found.calls))
     ways = [_in_each_caller(code, s, _called(c)) for s, c in zip(found.calls, calls, strict=False)]
@@ -83,6 +92,13 @@ def step_per_epoch(case: Case, part: Slice) -> Iterator[Edit]:
     found, code = part.observed, case.code
     if not isinstance(found, Schedule) or (node := code.innermost(found.stack)) is None:
         return
+    # With a further loop, only its author knows which of them makes an epoch.
+    depth = sum(len(code.repeating(call)) for call in code.along(found.stack))
+    prediction = Prediction(when="if that loop makes one epoch", overrides=depth > 2)
+    yield from (edit.predicting(prediction) for edit in _after_the_batches(code, found, node))
+
+
+def _after_the_batches(code: Code, found: Schedule, node: Node) -> Iterator[Edit]:
     statement = code.statement(node)
     for batches in code.loops(statement)[:1]:
         guards = [g for g in code.enclosing(statement, cst.If) if code.contains(batches, g)]
@@ -97,6 +113,6 @@ def step_per_epoch(case: Case, part: Slice) -> Iterator[Edit]:
     # The function is called for each batch, so the call moves into the caller that has the loop.
     scheduler = names.dotted(names.receiver(node))
     for call, path in _in_each_caller(code, found.stack, scheduler):
-        for batches in code.loops(call)[:1]:
-            yield Edit(code).delete(statement).after(batches, [f"{path}.step()"])
+        for repeated in code.repeating(call)[:1]:
+            yield Edit(code).delete(statement).after(repeated, [f"{path}.step()"])
             return

@@ -49,6 +49,7 @@ class Operator:
 _SAME, _CONNECT, _CUT, _DROP = Effect.SAME, Effect.CONNECT, Effect.CUT, Effect.DROP
 _OTHER_VALUE = Effect.OTHER_VALUE
 _ONCE_PER_STEP = "cut the graph once per step and keep the value"
+_STRAIGHT_THROUGH = "pass the gradient straight through it"
 _REOPEN = "keep the graph from the parameters to the loss"
 
 OPERATORS = [
@@ -92,7 +93,9 @@ OPERATORS = [
     Operator(_CONNECT, handing.handed_over, has_variants=True),
     Operator(_CONNECT, handing.registered),
     Operator(_CONNECT, duplicating.optimizer_after_the_copy, "optimize the new tensor"),
-    Operator(_CONNECT, activations.straight_through),
+    Operator(_CONNECT, duplicating.same_tensor, "update it in place without recording"),
+    Operator(_CONNECT, activations.straight_through, _STRAIGHT_THROUGH),
+    Operator(_CONNECT, activations.through_a_choice, _STRAIGHT_THROUGH),
     Operator(_CONNECT, functions.true_derivative),
     Operator(_CONNECT, contexts.recorded, "record this computation"),
     Operator(_CONNECT, reopening.routes, _REOPEN),

@@ -77,6 +77,8 @@ class Review:
         exact = self._verdict(self._as_written(Level.NOTHING))
         if self._options.unchanged:
             return self._as_unchanged(exact)
+        if left := self._all_that_matters_stays():
+            return Ruling("rejected", f"The patch leaves this fault: {left}.", exact.verification)
         # A repair may itself change what a script counts, so autofix's own patch has a say too.
         if exact.trains_alike and self._source_is_right():
             if self._error is None or not exact.objection or exact.unproven:
@@ -281,6 +283,14 @@ class Review:
             return _by_the_rest(verdict)
         summary = f"{symptom.question} The patch is right {choices.when(fix)}; the run cannot tell."
         return Ruling("inconclusive", summary, verdict.verification, question=symptom.question)
+
+    def _all_that_matters_stays(self) -> str:
+        """A warning's message, if the patch mends only those that leave the training as it is."""
+        grave = [p.symptom for p in self.problems if p.symptom.concerns > Level.OUTPUT]
+        if self._error or not self._is_to_mend_warnings or not grave:
+            return ""
+        staying = [warning.symptom.message for warning in self.search.diagnoser.warnings(self.run)]
+        return grave[0].message if all(symptom.message in staying for symptom in grave) else ""
 
     def _unmended(self, exact: Verdict, has_a_mend: bool) -> str:
         """The message of the script's only fault, if it is a warning that was to be mended."""

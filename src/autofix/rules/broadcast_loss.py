@@ -17,8 +17,8 @@ def inspect(case: Case) -> Iterator[Symptom]:
         if not _asks_for_pairs(case, found):
             first, second = found.shapes
             yield Warned(
-                message=f"the loss broadcasts {first} against {second}, so each prediction is "
-                "paired with every sample's target",
+                message=f"{first} is broadcast against {second}, so the loss pairs each sample "
+                "with every other",
                 cause=case.code.site(found.stack, "pairs all with all"),
                 slice=Slice(observed=found),
                 concerns=Level.VALUES,
@@ -32,4 +32,5 @@ def _asks_for_pairs(case: Case, found: Broadcast) -> bool:
     node = case.code.innermost(found.stack)
     if not isinstance(node, cst.BinaryOperation):
         return False
-    return any(names.mentions(case.code, node, word) for word in ("None", "unsqueeze"))
+    is_spelled_out = any(names.mentions(case.code, node, word) for word in ("None", "unsqueeze"))
+    return is_spelled_out or found.is_unsqueezed

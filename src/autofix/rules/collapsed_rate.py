@@ -8,7 +8,7 @@ from autofix.model.decision import Level
 from autofix.model.learning import Schedule
 from autofix.rules.base import Symptom, Warned
 from autofix.source import names
-from autofix.source.code import Loop
+from autofix.source.code import Statement
 
 _FEWEST_STEPS, _FEWEST_BATCHES = 20, 3
 
@@ -19,7 +19,7 @@ def inspect(case: Case) -> Iterator[Symptom]:
         steps = [step for step in trace.steps if step.optimizer == found.optimizer]
         if len(steps) < _FEWEST_STEPS or 2 * found.calls < len(steps):
             continue
-        loops = [loop for node in code.along(found.stack) for loop in code.loops(node)]
+        loops = [loop for node in code.along(found.stack) for loop in code.repeating(node)]
         rates = [trace.rate(step) or 0.0 for step in steps]
         if len(loops) > 1 and max(rates) > 0 and (what := _goes_wrong(case, found, rates, loops)):
             yield Warned(
@@ -31,7 +31,7 @@ def inspect(case: Case) -> Iterator[Symptom]:
             )
 
 
-def _goes_wrong(case: Case, found: Schedule, rates: list[float], loops: list[Loop]) -> str:
+def _goes_wrong(case: Case, found: Schedule, rates: list[float], loops: list[Statement]) -> str:
     """A schedule that is sized in batches may end at nothing too, but only as training ends."""
     peak, count = max(rates), len(rates)
     early = max(rates[int(0.4 * count) :]) <= 1e-2 * peak and rates[-1] <= 1e-4 * peak
@@ -48,7 +48,7 @@ def _goes_wrong(case: Case, found: Schedule, rates: list[float], loops: list[Loo
     return ""
 
 
-def _epochs(case: Case, found: Schedule, loops: list[Loop]) -> int:
+def _epochs(case: Case, found: Schedule, loops: list[Statement]) -> int:
     """The most turns that the counter of a loop round the batches was seen to take."""
     turns = [0]
     for first, last in zip(found.first, found.last, strict=False):

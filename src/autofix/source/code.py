@@ -236,6 +236,13 @@ class Code:
         found = self.enclosing(node, cst.BaseCompoundStatement)
         return [each for each in found if isinstance(each, Loop) and self.contains(each.body, node)]
 
+    def repeating(self, node: Node) -> list[Statement]:
+        """The loops round a node; and first its own statement, if a comprehension holds it."""
+        own = self.statement(node)
+        inside = (outer for outer in self.ancestors(node) if self.contains(own, outer))
+        is_repeated = any(isinstance(outer, cst.BaseComp) for outer in inside)
+        return [own, *self.loops(node)] if is_repeated else list(self.loops(node))
+
     def statements(self, scope: Node) -> list[cst.BaseSmallStatement]:
         """The simple statements of a function, module or block, but not of inner functions."""
         own = scope if isinstance(scope, Scope) else self.scope(scope)

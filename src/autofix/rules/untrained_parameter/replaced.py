@@ -6,13 +6,23 @@ from autofix.flow.case import Case
 from autofix.flow.slice import Slice
 from autofix.model.decision import Level
 from autofix.model.protocol import Orphan
-from autofix.model.trace import Trace
+from autofix.model.trace import Stack, Trace
 from autofix.rules.base import Symptom, Warned
+from autofix.verify import gradients
 
 
 def inspect(case: Case) -> Iterator[Symptom]:
     trace, code = case.trace, case.code
-    by_optimizer = {trace.parameters[key].optimizers[0]: key for key in originals(trace).values()}
+    for stack, key in _remade_in_training(trace).items():
+        yield Warned(
+            message=f"`{trace.name(key)}` is replaced by a new parameter, which its optimizer does "
+            "not hold, so it trains for one step only",
+            cause=code.site(stack, "makes a new tensor"),
+            slice=Slice(remaking=stack),
+            concerns=Level.PATHS,
+            advice="Write the new values into the old tensor, under `torch.no_grad()`.",
+        )
+    by_optimizer = {trace.parameters[key].optimizers[0]: key for key in _originals(trace).values()}
     for number, key in by_optimizer.items():
         built = trace.protocol.optimizers[number].stack
         copies = [cut.stack for cut in trace.cuts if key in cut.parameters and not cut.passes]
@@ -29,7 +39,19 @@ def inspect(case: Case) -> Iterator[Symptom]:
         )
 
 
-def originals(trace: Trace) -> dict[Orphan, str]:
+def _remade_in_training(trace: Trace) -> dict[Stack, str]:
+    """Calls that make a parameter shaped like one which had gradients only in its first step."""
+    found = {}
+    for steps in gradients.by_optimizer(trace).values() if trace.protocol.remade else ():
+        later = {key for step in steps[1:] for key in step.gradients}
+        for key in sorted(steps[0].gradients.keys() - later) if len(steps) > 3 else ():
+            for stack, shape in trace.protocol.remade:
+                if key in trace.parameters and trace.parameters[key].signature.startswith(shape):
+                    found[stack] = key
+    return found
+
+
+def _originals(trace: Trace) -> dict[Orphan, str]:
     """For each tensor that gets gradients in place of an optimized one, the key of that."""
     stepping = {step.optimizer for step in trace.steps}.intersection(trace.protocol.optimizers)
     idle = {

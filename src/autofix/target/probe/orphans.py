@@ -70,6 +70,7 @@ class Orphans:
         self._births: dict[int, Birth] = {}
         self._count = self._surveys = 0
         self._sightings: dict[int, Sighting] = {}
+        self._remade: dict[int, str] = {}
         self._look_fixed: set[str] = set()
         #: Tensors that were loaded, whose gradient was cleared or clipped, or was read.
         self.loaded: set[int] = set()
@@ -88,6 +89,9 @@ class Orphans:
         stack = self._watcher.stacks.current()
         self._births[id(parameter)] = Birth(self._watcher.tick(), stack, origin, self._count)
         self._count += 1
+        if origin == "own" and self._watcher.step_count:
+            with private.unobserved():
+                self._remade[stack] = str(list(parameter.shape))
         for known in (self.loaded, self.handled, self.read):
             known.discard(id(parameter))
 
@@ -141,7 +145,7 @@ class Orphans:
                 orphans.append(seen.facts | uses | {"passes": seen.passes})
         found = {"orphans": orphans, "unchanged": unchanged, "look_fixed": sorted(self._look_fixed)}
         moved = (seen.has_moved for seen in self._sightings.values())
-        return found | {"has_other_learners": any(moved)}
+        return found | {"has_other_learners": any(moved), "remade": list(self._remade.items())}
 
     def _check(self, sightings: list[Sighting]) -> None:
         """One that changes, or joins an optimizer, is trained after all."""

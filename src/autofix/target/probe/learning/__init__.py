@@ -82,6 +82,8 @@ class Learning:
         self.updates.after_step(step)
         self.modes.stepped(step)
         self._zeroing.stepped(step)
+        if self.is_on:
+            self.aliases.stepped(self._watcher.ledger.steps_taken[step["optimizer"]])
 
     def export(self) -> dict[str, Any]:
         self.modes.stop_following()
@@ -90,6 +92,7 @@ class Learning:
             "broadcasts": list(self._losses.broadcasts.values()),
             "mixings": list(self.mixing.found.values()),
             "aliases": self.aliases.export(),
+            "shares_parameters": self.aliases.are_shared,
             "modes": self.modes.export(),
             "schedules": list(self.schedules.found.values()),
             "zeroings": self._zeroing.export(),

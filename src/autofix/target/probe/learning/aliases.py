@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import weakref
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -44,6 +45,8 @@ class Aliases:
         self._found: dict[int, dict[str, Any]] = {}
         #: Lines that also blend a weight with something else: sharing a part may be meant.
         self._innocent: set[int] = set()
+        #: Whether a parameter that no optimizer holds has the memory of one that trains.
+        self.are_shared = False
 
     def export(self) -> list[dict[str, Any]]:
         return [facts for stack, facts in self._found.items() if stack not in self._innocent]
@@ -64,6 +67,15 @@ class Aliases:
             elif isinstance(second, (int, float)) and (share := self._share(first)):
                 scaled = result if is_plain(result) else first
                 self._scaled[id(scaled)] = weakref.ref(scaled), share._replace(factor=second)
+
+    def stepped(self, count: int) -> None:
+        """`count` is of one optimizer's steps. This searches the heap, ever more rarely."""
+        if count > 2 and count & (count - 1) == 0:
+            ledger = self._watcher.ledger
+            weights = set(map(_memory, filter(is_plain, ledger.every_tensor())))
+            every = (value for value in gc.get_objects() if type(value) is torch.nn.Parameter)
+            others = (value for value in every if is_plain(value) and ledger.find(value) is None)
+            self.are_shared = any(other.numel() and _memory(other) in weights for other in others)
 
     def state_taken(self, state: Any) -> None:
         if (first := _first_tensor(state)) is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -20,7 +21,7 @@ _TAKE_LOGITS = {
     **dict.fromkeys(("sigmoid", "log_sigmoid"), ("Sigmoid",)),
 }
 _PAIRING_LOSSES = frozenset({"mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss"})
-OPERATIONS = frozenset({*_TAKE_LOGITS, *_PAIRING_LOSSES, "sub", "mul"})
+OPERATIONS = frozenset({*_TAKE_LOGITS, *_PAIRING_LOSSES, "add", "sub", "mul"})
 _KEEP_VALUES = frozenset(
     "View UnsafeView ReshapeAlias Squeeze Unsqueeze T Transpose Permute Clone ToCopy Alias Select "
     "Slice Index".split()
@@ -32,6 +33,8 @@ class Losses:
         self._watcher = watcher
         #: By the number of a node, until a pass shows whether it trains.
         self._suspects: dict[int, dict[str, Any]] = {}
+        #: Tensors that hold all pairs of N values, each with the operation that first paired them.
+        self._tables: dict[int, tuple[weakref.ref[torch.Tensor], dict[str, Any]]] = {}
         self.squashings: dict[int, dict[str, Any]] = {}
         self.broadcasts: dict[int, dict[str, Any]] = {}
 
@@ -42,7 +45,7 @@ class Losses:
             facts = self._broadcast(name, args, result)
         if facts and (node := private.node_of(result)) is not None:
             where = {"name": name, "stack": self._watcher.stacks.current()}
-            self._suspects[numbering.of(node)] = facts | where
+            self._suspects[numbering.of(node)] = where | facts
 
     def confirm(self, roots: list[torch.Tensor], nodes: list[private.Node]) -> None:
         for node in nodes if self._suspects else ():
@@ -70,28 +73,37 @@ class Losses:
         return None if made is None else {"first": graph.kind(node).lower(), "made": made}
 
     def _broadcast(self, name: str, args: tuple[Any, ...], result: Any) -> dict[str, Any] | None:
-        pair = args[:2]
-        if len(pair) < 2 or not isinstance(pair[1], torch.Tensor) or not all(map(is_plain, pair)):
+        pair = [operand for operand in args[:2] if is_plain(operand)]
+        tables = [facts for facts in map(self._table, pair) if facts]
+        own = None if tables else self._paired(pair)
+        if (own or tables) and name not in _PAIRING_LOSSES:
+            self._tables[id(result)] = weakref.ref(result), own or tables[0]
+        if name in _PAIRING_LOSSES:  # with no reduction, the pairs are there to be weighed
+            is_a_loss = not result.dim()
+        else:
+            is_a_loss = name != "add" and sum(operand.requires_grad for operand in pair) == 1
+        if not is_a_loss or len(pair) < 2:
+            return None
+        # A table that is compared with one value for each sample was meant to be a column.
+        is_per_sample = any(operand.numel() ** 2 == max(map(torch.numel, pair)) for operand in pair)
+        return tables[0] if len(tables) == 1 and is_per_sample and name != "mul" else own
+
+    def _table(self, tensor: torch.Tensor) -> dict[str, Any] | None:
+        known = self._tables.get(id(tensor))
+        return known[1] if known and known[0]() is tensor else None
+
+    def _paired(self, pair: list[torch.Tensor]) -> dict[str, Any] | None:
+        """For shapes [N, 1] and [N]."""
+        if len(pair) < 2 or pair[0].dim() == pair[1].dim():
             return None
         shapes = [list(tensor.shape) for tensor in pair]
-        if shapes[0] == shapes[1]:
-            return None
-        is_a_loss = name in _PAIRING_LOSSES
-        if is_a_loss and result.dim():
-            return None  # with no reduction, the pairs are there to be weighed
-        if not is_a_loss and pair[0].requires_grad == pair[1].requires_grad:
-            return None
-        rows = pair[0].numel()
         column = next((n for n in (0, 1) if shapes[n] == [*shapes[1 - n], 1]), None)
-        if column is None and not (is_a_loss and shapes[1] == [rows, rows]):
+        if column is None or shapes[1 - column][-1:] in ([], [1]):
             return None
-        if rows < 2 or (column is not None and shapes[1 - column][-1] < 2):
-            return None
-        node = None if column is None else private.node_of(pair[column])
-        if not is_a_loss and node is not None and graph.kind(node) == "Unsqueeze":
-            return None  # the author has asked for the pairs
-        made = None if node is None else self._stack_of(node)
-        return {"shapes": shapes, "column": column, "made": made}
+        node = private.node_of(pair[column])
+        facts = {"shapes": shapes, "column": column, "stack": self._watcher.stacks.current()}
+        facts["is_unsqueezed"] = node is not None and graph.kind(node) == "Unsqueeze"
+        return facts | {"made": None if node is None else self._stack_of(node)}
 
     def _stack_of(self, node: private.Node) -> int | None:
         index = self._watcher.operations.maker(node)

@@ -113,7 +113,9 @@ class Mixing:
             return  # either axis may be the samples'
         # A loss on every time step of every sample has its rows along either axis.
         keeps_both = any(width % suspect.shape[other] == 0 for width in widths)
-        if suspect.facts["kind"] != "layer" or not keeps_both:
+        batches = list(self._watcher.loaders.batches)[-1:]
+        is_the_loaders = any(set(sizes) == {rows} for _, sizes, _, _ in batches)
+        if suspect.facts["kind"] != "layer" or not keeps_both or is_the_loaders:
             self.found[suspect.facts["stack"]] = suspect.facts
 
 

@@ -133,14 +133,19 @@ class Modes:
         if not watcher.step_count or watcher.is_busy:
             return
         model, frame = private.outermost_module()
+        layer = private.running_module()
+        if model is None or layer is None:
+            return
         # To switch training mode on for it is to ask for its noise, or for new statistics.
-        if model is None or not model.training or id(model) in self._switched_on:
+        if layer.training and (not model.training or id(model) in self._switched_on):
             return
         stack = watcher.stacks.at(frame)
         if stack not in self._examined:
             self._examined.add(stack)
             if watcher.ledger.owners(model.parameters()):
                 facts = {"kind": "evaluation", "stack": stack, "calls": [], "is_mixed": False}
+                if not layer.training:
+                    facts |= {"kind": "function", "made": watcher.stacks.current()}
                 self._scoring = self._scoring or Scoring(facts)
                 self._scoring.facts["calls"].append(stack)
                 self._scoring.facts["is_mixed"] |= _is_mixed(model)
