@@ -94,6 +94,10 @@ LOOK_ALIKES = {
         "model": "nn.Linear(4, 1)",
         "loss": "(model(x)[:, 0] - x[:, 0, None]).abs().mean()",
     },
+    "a statistic of pairs": {
+        "model": "nn.Linear(4, 1)",
+        "loss": "((d := model(x)) - x[:, 0]).abs().mean() - 0.5 * (d - d[:, 0]).abs().mean()",
+    },
     "a softmax along each axis": {"loss": "model(x).softmax(0).softmax(1)[:, 0].mean()"},
     "weight decay by hand": {
         "step": "for p in model.parameters(): p.data.add_(p.data, alpha=-0.01)"
@@ -128,6 +132,26 @@ def test_the_fault_is_mended(desk, name):
 def test_a_look_alike_gets_no_warning(desk, name):
     report = desk.lay(program(**LOOK_ALIKES[name])).fix()
     assert (report.status, rules(report)) == ("healthy", [])
+
+
+def test_a_function_that_training_shares_is_not_switched_to_evaluation(desk):
+    setup = (
+        "def predict(x):\n    return model(x)\n"
+        "def validate():\n    with torch.no_grad():\n"
+        "        x = torch.randn(9, 4); print(F.mse_loss(predict(x), x[:, :3]))"
+    )
+    loss = "F.mse_loss(predict(x), x[:, :3])"
+    source = program(DROPPING, loss, setup, epoch="validate(); model.train()")
+    report = desk.lay(source).fix(unsafe_fixes=True)
+    assert " def validate():\n+    model.eval()\n" in report.diff, autofix.render(report)
+
+
+def test_a_threshold_on_the_probabilities_makes_a_question_of_a_second_sigmoid(desk):
+    model = "nn.Sequential(nn.Linear(4, 3), nn.Sigmoid())"
+    loss = "F.binary_cross_entropy_with_logits(model(x), (x[:, :3] > 0).float())"
+    epoch = "print((model(torch.randn(99, 4)) > 0.5).float().mean().item())"
+    report = desk.lay(program(model, loss, epoch=epoch)).fix(unsafe_fixes=True)
+    assert report.question and len(report.choices) == 2, autofix.render(report)
 
 
 FUNCTION = """

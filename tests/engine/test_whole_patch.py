@@ -14,7 +14,7 @@ net = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8{momentum}), nn.Dropout(0.1
 head, held_out = nn.Linear(8, 1), torch.randn(32, 4)
 average = copy.deepcopy(head).requires_grad_(False)
 optimizer = torch.optim.SGD([*net.parameters(), *head.parameters()], 0.05, momentum=0.9)
-schedule = torch.optim.lr_scheduler.MultiStepLR(optimizer, {milestones})
+schedule = torch.optim.lr_scheduler.{schedule}
 for step in range(24):
     net.train()
     x = torch.randn(16, 4)
@@ -35,10 +35,12 @@ for step in range(24):
             score = (head(net(held_out) + 1) - held_out[:, :1]).abs().mean()
         {report}
 torch.save({saved}.state_dict(), "model.pt")
+results = {{"score": {result}.item()}}
+open("results.json", "w").write(__import__("json").dumps(results))
 """
 BROKEN = {
     "momentum": "",
-    "milestones": [10, 500],
+    "schedule": "MultiStepLR(optimizer, [12, 500])",
     "write": "h += 1",
     "cap": ".clamp(max=100)",
     "arm": "error.abs().mean()",
@@ -47,6 +49,7 @@ BROKEN = {
     "mode": "net.eval()",
     "report": 'print(f"score {score:.4f}")',
     "saved": "average",
+    "result": "score",
 }
 FIXES = ["h = h + 1", "h = torch.add(h, 1)", "h = 1 + h"]
 SPOILERS = {
@@ -54,7 +57,12 @@ SPOILERS = {
     "an average": lambda draw: {"decay": draw.choice([0.0, 0.3, 1.0])},
     "evaluation": lambda draw: {"mode": draw.choice(["pass", "head.eval()"])},
     "a save": lambda draw: {"saved": draw.choice(["head", "nn.Linear(8, 1)"])},
-    "a late schedule": lambda draw: {"milestones": draw.choice([[10], [10, 50]])},
+    "a late schedule": lambda draw: {
+        "schedule": f"MultiStepLR(optimizer, {draw.choice([[12], [12, 50]])})"
+    },
+    "another kind of schedule": lambda draw: {"schedule": "StepLR(optimizer, 12)"},
+    "a part of a save": lambda draw: {"saved": "nn.ParameterDict({'weight': average.weight})"},
+    "a report that is written out": lambda draw: {"result": "error.mean()"},
     "an arm that does not run": lambda draw: {
         "arm": draw.choice(["-error.abs().mean()", "error.mean()"])
     },

@@ -48,6 +48,8 @@ def for_evaluation(case: Case, part: Slice) -> Iterator[Edit]:
     calls = filter(None, map(code.innermost, found.calls))
     ways = [_in_each_caller(code, s, _called(c)) for s, c in zip(found.calls, calls, strict=False)]
     for places in zip(*ways, strict=False):
+        if any(_may_serve_training(case, node) for node, _ in places):
+            continue
         edit, blocks = Edit(code), dict[Statement, dict[str, None]]()
         for node, path in places:
             blocks.setdefault(_whole_evaluation(case, node, path), {})[path] = None
@@ -58,6 +60,16 @@ def for_evaluation(case: Case, part: Slice) -> Iterator[Edit]:
                 if code.find(block, cst.Return):
                     edit.void()
         yield edit
+
+
+def _may_serve_training(case: Case, node: Node) -> bool:
+    """As a `predict` does that has several callers, and leaves it to them to stop recording."""
+    function = case.code.scope(node)
+    if not isinstance(function, cst.FunctionDef):
+        return False
+    if any(names.mentions(case.code, function, way) for way in ("no_grad", "inference_mode")):
+        return False
+    return len(case.calls({function.name.value})) > 1
 
 
 def _called(call: Node) -> str:

@@ -8,7 +8,7 @@ from autofix.options import Options
 from autofix.outcomes.findings import describe, finding, how_far
 from autofix.outcomes.mending import is_repeatable
 from autofix.review.ruling import Review, Ruling
-from autofix.source import pieces
+from autofix.source import pieces, settings
 from autofix.source.pieces import Piece
 from autofix.source.project import Project
 from autofix.trials.runs import Trials
@@ -80,8 +80,14 @@ def _by_its_changes(case: Review, ruling: Ruling, before: Project, after: Projec
         elif case.has_a_fault and not piece.only_logs:
             if not others or not case.passes(pieces.without(before, after, [piece, *spoiling])):
                 change = replace(change, verdict="fix")
+        if change.verdict == "same" and (lost := _lost_setting(piece, every)):
+            change = replace(change, verdict="unproven", detail=lost)
         found.append(change)
     ruling = replace(ruling, verification=replace(ruling.verification, changes=tuple(found)))
+    unproven = [change for change in found if change.verdict == "unproven"]
+    if ruling.status == "accepted" and unproven:
+        summary = f"The run cannot vouch for the patch: it {unproven[0].detail}."
+        return replace(ruling, status="inconclusive", summary=summary)
     blamed = next(
         (change for change in found if change.verdict == "changes" and change.detail), None
     )
@@ -99,6 +105,14 @@ def _by_its_changes(case: Review, ruling: Ruling, before: Project, after: Projec
 def _doubt(case: Review, piece: Piece) -> str:
     doubts = case.vouching.doubts
     return next((doubts[s] for s in (*piece.added, *piece.removed) if s in doubts), "")
+
+
+def _lost_setting(piece: Piece, every: list[Piece]) -> str:
+    """As when one scheduler replaces another, and they part only after this run's last step."""
+    added = [statement for other in every for statement in other.added]
+    set_once = [old for old in piece.removed if not old.in_loop and not old.only_logs]
+    lost = settings.lost_numbers(added, set_once) if piece.added else []
+    return f"drops the number {lost[-1]:g}, which may act in another run" if lost else ""
 
 
 def _unjudged(after: Project, piece: Piece) -> Change:

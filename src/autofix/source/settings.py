@@ -17,6 +17,11 @@ def with_other_numbers(added: Sequence[Statement], removed: Sequence[Statement])
     return [new for new in added if new.code not in codes and _shape(new) in shapes]
 
 
+def lost_numbers(added: Sequence[Statement], removed: Sequence[Statement]) -> list[float]:
+    """Those that only the removed statements have, beside the small ones that name an axis."""
+    return sorted(_numbers(removed) - _numbers(added) - {0, 1, 2})
+
+
 def unmatched_limits(
     ours: Sequence[Statement], theirs: Sequence[Statement]
 ) -> Iterator[tuple[Statement, str]]:
@@ -27,6 +32,12 @@ def unmatched_limits(
         for name, numbers in _limits(statement):
             if not known or not numbers <= bounds:
                 yield statement, name
+
+
+def _numbers(statements: Sequence[Statement]) -> set[float]:
+    nodes = (node for statement in statements for node in statement.parts)
+    values = (node.value for node in nodes if isinstance(node, ast.Constant))
+    return {value for value in values if isinstance(value, int | float)}
 
 
 def _shape(statement: Statement) -> str:

@@ -87,7 +87,8 @@ def between_choices(run: Trace, other: Trace) -> Difference:
     if drifts and not found.steps:
         return replace(found, level=Level.NOTHING, drifts=True)
     if found.level is Level.NOTHING:
-        if printed := output.differences(run.stdout, other.stdout, 1e-2):
+        tolerance = min(1e-2, max(1e-3, 50 * found.gradients.worst))
+        if printed := output.differences(run.stdout, other.stdout, tolerance):
             return replace(found, level=Level.OUTPUT, printed=next(iter(printed.values())))
     return found
 

@@ -82,6 +82,8 @@ def _in_a_step(
         if any(not differing(got, expected) for got in ours for expected in theirs):
             return ""
     for got, expected in zip(ours, theirs, strict=False):
+        if output.kind == "saved" and len(got) < len(expected):
+            return f"no longer saves `{min(expected.keys() - got.keys())}`"
         for path in differing(got, expected):
             return _clause(output, path, int(step), got[path], expected[path])
     return ""

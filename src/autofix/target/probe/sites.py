@@ -9,6 +9,8 @@ from typing import Any
 
 #: The builtin that is given a site's number and its value, and returns that value.
 REPORT = "__autofix_puts_out__"
+#: The standard ways to write a value out, which keep its numbers. `dumps` is JSON's and pickle's.
+_WRITE_OUT = ("str", "repr", "round", "dumps", "dump", "safe_dump", "pformat")
 _ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 
 
@@ -80,8 +82,10 @@ def _leaves(value: ast.expr) -> list[ast.expr]:
     if isinstance(value, ast.BinOp) and any(map(_is_text, ast.walk(value))):
         if isinstance(value.op, ast.Add):
             return [*_leaves(value.left), *_leaves(value.right)]
-    if isinstance(value, ast.Call) and getattr(value.func, "id", "") in ("str", "repr", "round"):
-        return [leaf for argument in value.args[:1] for leaf in _leaves(argument)]
+    if isinstance(value, ast.Call):
+        called = getattr(value.func, "id", "") or getattr(value.func, "attr", "")
+        if value.args and called in _WRITE_OUT:
+            return _leaves(value.args[0])
     is_written_out = isinstance(value, (ast.Constant, ast.JoinedStr, ast.Starred, ast.Lambda))
     return [] if is_written_out or _formatted(value) else [value]
 

@@ -35,6 +35,8 @@ class Losses:
         self._suspects: dict[int, dict[str, Any]] = {}
         #: Tensors that hold all pairs of N values, each with the operation that first paired them.
         self._tables: dict[int, tuple[weakref.ref[torch.Tensor], dict[str, Any]]] = {}
+        #: Whether values have been paired with themselves, as only a statistic of pairs does.
+        self._pairs_are_meant = False
         self.squashings: dict[int, dict[str, Any]] = {}
         self.broadcasts: dict[int, dict[str, Any]] = {}
 
@@ -54,7 +56,9 @@ class Losses:
                 continue
             if "first" in facts:
                 self.squashings[facts["stack"]] = facts
-            elif facts["name"] in _PAIRING_LOSSES or node in _averaged(roots, facts["name"]):
+            elif facts["name"] in _PAIRING_LOSSES:
+                self.broadcasts[facts["stack"]] = facts
+            elif not self._pairs_are_meant and node in _averaged(roots, facts["name"]):
                 self.broadcasts[facts["stack"]] = facts
 
     def _squashed(
@@ -76,6 +80,8 @@ class Losses:
         pair = [operand for operand in args[:2] if is_plain(operand)]
         tables = [facts for facts in map(self._table, pair) if facts]
         own = None if tables else self._paired(pair)
+        if own and private.address(pair[0]) == private.address(pair[1]):
+            self._pairs_are_meant = True
         if (own or tables) and name not in _PAIRING_LOSSES:
             self._tables[id(result)] = weakref.ref(result), own or tables[0]
         if name in _PAIRING_LOSSES:  # with no reduction, the pairs are there to be weighed
