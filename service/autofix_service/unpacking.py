@@ -8,11 +8,13 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import IO, Literal
+from typing import IO, Any, Literal
 
-from autofix_service.archives import BadProject, Entry
+from autofix_service.archives import BadProject, Entry, TooLarge
 
 _UTF8_FLAG = 0x800
+#: In a zip's directory, on average: a fixed record of 46, the path, and times and owners.
+_BYTES_FOR_AN_ENTRY = 256
 _DAMAGE = (
     tarfile.TarError,
     zipfile.BadZipFile,
@@ -25,12 +27,12 @@ _DAMAGE = (
 )
 
 
-def read_archive(upload: IO[bytes]) -> Iterator[Entry]:
+def read_archive(upload: IO[bytes], most_files: int) -> Iterator[Entry]:
     """A zip, or a tar that is plain or compressed with gzip, bzip2 or xz."""
     upload.seek(0)
     is_zip = upload.read(2) == b"PK"
     upload.seek(0)
-    return _zip_entries(upload) if is_zip else _tar_entries(upload)
+    return _zip_entries(upload, most_files) if is_zip else _tar_entries(upload)
 
 
 @contextmanager
@@ -67,7 +69,17 @@ class _ModestHeader(tarfile.TarInfo):
         return super()._proc_member(archive)  # type: ignore[misc,no-any-return]
 
 
-def _zip_entries(upload: IO[bytes]) -> Iterator[Entry]:
+def _require_modest_directory(upload: IO[bytes], most_files: int) -> None:
+    """zipfile parses the whole directory on opening, by its size and not by its stated count."""
+    module: Any = zipfile  # it has no public way to read the end record alone
+    if end := module._EndRecData(upload):
+        count, size = end[module._ECD_ENTRIES_TOTAL], end[module._ECD_SIZE]
+        if count > most_files or size > max(most_files * _BYTES_FOR_AN_ENTRY, 1 << 20):
+            raise TooLarge(f"The project has more than {most_files} files and folders.")
+
+
+def _zip_entries(upload: IO[bytes], most_files: int) -> Iterator[Entry]:
+    _require_modest_directory(upload, most_files)
     with zipfile.ZipFile(upload) as archive:
         for member in archive.infolist():
             name, mode = _zip_name(member), member.external_attr >> 16

@@ -1,19 +1,17 @@
 """Make one project of all that a form uploads, and find the folder that it runs in."""
 
-import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import PurePosixPath
 from typing import IO
 
 from autofix_service.archives import BadProject, Budget, Entry, inside, pack
-from autofix_service.settings import MIB, Settings
+from autofix_service.settings import Settings
 from autofix_service.unpacking import read_archive, refusing_damage
 
 SCRIPTS = (".py", ".ipynb")
 _ARCHIVES = (".zip", ".tar", ".tgz", ".tbz2", ".txz", ".tar.gz", ".tar.bz2", ".tar.xz")
-#: More archives than this in one upload are the shards of a data set.
-_MOST_ARCHIVES = 20
 
 
 @dataclass(frozen=True)
@@ -22,9 +20,9 @@ class Upload:
     size: int
     content: IO[bytes]
 
-    def entry(self, folder: str = "") -> Entry:
+    def entry(self) -> Entry:
         self.content.seek(0)
-        return Entry(str(folder / inside(self.name)), size=self.size, content=self.content)
+        return Entry(str(inside(self.name)), size=self.size, content=self.content)
 
 
 @dataclass(frozen=True)
@@ -39,35 +37,39 @@ class Project:
 def assemble(
     settings: Settings, files: Sequence[Upload], folder_files: Sequence[Upload], run: Sequence[str]
 ) -> Project:
-    """Archives among `files` are unpacked, and the other files are laid over them.
+    """All lies side by side as it was sent, and each archive among `files` is unpacked there too.
 
-    `folder_files` are the files of a folder, and count as an archive of that folder would.
+    A file that was sent by itself wins over an archive's. If the whole is one folder, the job runs
+    inside that.
     """
     if len({upload.name for upload in files}) < len(files):
         raise BadProject("file: two uploads have the same name")
-    texts = [*map(_text, files), *(f'"{word}"' for word in run)]
-    if len(files) == 1 and not folder_files and not files[0].name.endswith(SCRIPTS):
-        archives = list(files)
-    else:
-        archives = _to_be_unpacked(files, texts)
-    unpacked = {upload.name for upload in archives}
-    loose = [upload for upload in files if upload.name not in unpacked]
+    is_alone = len(files) == 1 and not folder_files
+    archives = [upload for upload in files if _is_an_archive(upload.name, is_alone)]
+    # Beside a script, an archive may be data that the script opens itself.
+    loose = [] if is_alone and archives else sorted(files, key=lambda upload: upload.name)
+    own = {str(inside(upload.name)) for upload in loose}
+    tree: dict[str, str] = {}
+
+    def entries() -> Iterator[Entry]:
+        unpacked = (e for e in _tree(settings, archives, folder_files) if e.name not in own)
+        for entry in chain(unpacked, (upload.entry() for upload in loose)):
+            tree[entry.name] = entry.kind
+            yield entry
 
     with refusing_damage():
-        tree = {e.name: e.kind for e in _tree(settings, archives, folder_files)}
-        folder = _folder_to_run_in(tree, loose, run, texts)
-        overlay = sorted((upload.entry(folder) for upload in loose), key=lambda entry: entry.name)
-        replaced = {entry.name for entry in overlay}
-
-        def entries() -> Iterator[Entry]:
-            yield from (
-                e for e in _tree(settings, archives, folder_files) if e.name not in replaced
-            )
-            yield from overlay
-
         archive = pack(settings, entries())
-    regular = {name for name, kind in tree.items() if kind in ("file", "hardlink")} | replaced
+    top = _sole_folder(tree)
+    folder = "" if _starts_outside(run, top, tree) else top
+    regular = (name for name, kind in tree.items() if kind in ("file", "hardlink"))
     return Project(archive, folder, {name.removeprefix(f"{folder}/") for name in regular})
+
+
+def _is_an_archive(name: str, is_alone: bool) -> bool:
+    """One that is piped to curl has no suffix. One in a subfolder stays packed."""
+    if is_alone and not PurePosixPath(name).suffix:
+        return True
+    return name.lower().endswith(_ARCHIVES) and (is_alone or "/" not in name)
 
 
 def _tree(
@@ -75,7 +77,7 @@ def _tree(
 ) -> Iterator[Entry]:
     # What is left out is counted too, as it has to be decompressed.
     budget = Budget(settings)
-    sources = [read_archive(upload.content) for upload in archives]
+    sources = [read_archive(upload.content, settings.max_files) for upload in archives]
     for source in (*sources, (upload.entry() for upload in folder_files)):
         for entry in source:
             budget.spend(entry.size)
@@ -89,20 +91,6 @@ def _is_litter(path: PurePosixPath) -> bool:
     if ".git" in path.parts or "__MACOSX" in path.parts:
         return True
     return path.name == ".DS_Store" or path.name.startswith("._")
-
-
-def _folder_to_run_in(
-    tree: Mapping[str, str], loose: Sequence[Upload], run: Sequence[str], texts: Sequence[str]
-) -> str:
-    top = _sole_folder(tree)
-    if not top:
-        return ""
-    added = {str(top / inside(upload.name)) for upload in loose}
-    # A script that comes with `data.zip` and reads "data/x.csv" belongs beside that folder,
-    # unless it is a newer copy of one in there.
-    if added and added.isdisjoint(tree) and _is_named(top, texts):
-        return ""
-    return "" if _starts_outside(run, top, {*tree, *added}) else top
 
 
 def _sole_folder(tree: Mapping[str, str]) -> str:
@@ -128,27 +116,3 @@ def _starts_outside(run: Sequence[str], top: str, names: Collection[str]) -> boo
             return False
     # As in `sh -c "python top/train.py"`.
     return any(f"{top}/" in word for word in run)
-
-
-def _to_be_unpacked(files: Sequence[Upload], texts: Sequence[str]) -> list[Upload]:
-    """An archive that a script or the command names is data, to be read as it is."""
-    archives = [f for f in files if f.name.lower().endswith(_ARCHIVES) and "/" not in f.name]
-    if len(archives) > _MOST_ARCHIVES:
-        return []
-    return [upload for upload in archives if not _is_named(upload.name, texts)]
-
-
-def _is_named(name: str, texts: Sequence[str]) -> bool:
-    """Whether one of `texts` imports `name`, or has it as part of a path."""
-    name = re.escape(name)
-    mention = re.compile(rf"""(from|import) +{name}\b|["'/= ]{name}["'/]""")
-    return any(map(mention.search, texts))
-
-
-def _text(upload: Upload) -> str:
-    """The start of a script or a settings file; "" for anything else."""
-    if not upload.name.endswith((*SCRIPTS, ".json", ".toml", ".yaml", ".yml")):
-        return ""
-    upload.content.seek(0)
-    # A notebook is JSON, where a quote in the source has a backslash before it.
-    return upload.content.read(MIB).decode(errors="replace").replace('\\"', '"')

@@ -207,7 +207,12 @@ def test_the_vitals_are_the_runs_own_numbers(desk):
     vitals = report.run.vitals
     (loop,) = vitals.loops
     assert (vitals.trainable, vitals.frozen) == (9, 2)
-    assert (loop.optimizer, loop.steps, loop.first_rate, loop.measured_at) == ("SGD", 4, 0.5, 4)
+    assert (loop.optimizer, loop.steps_taken, loop.first_rate, loop.measured_at) == (
+        "SGD",
+        4,
+        0.5,
+        4,
+    )
     gradient = 0.1 * 4 * 6**0.5
     body = loop.modules[0]
     assert body.name == "body"

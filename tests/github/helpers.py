@@ -95,7 +95,7 @@ def fences(markdown, language):
 
 
 def patch_in(comment):
-    return fences(comment.partition("### Patch")[2], "diff")[0].encode()
+    return fences(comment, "diff")[0].encode()
 
 
 _reports = {}
@@ -121,8 +121,9 @@ class App:
         self.waits = []
         #: (request, commit) for each check run that was put in progress.
         self.started = []
-        #: (command, patch) for each call of the engine.
+        #: (command, patch) for each call of the engine, but for those that compare with the base.
         self.runs = []
+        self.comparing_runs = []
         self.engine = real_report
         #: Called with each report before the bot sees it, as the code under test could be.
         self.tamper = lambda report: report
@@ -142,12 +143,15 @@ class App:
         self.started.append((request, head))
 
     @contextmanager
-    def _runner(self, clone, require_head):
+    def _runner(self, clone, commit, require_head):
         with tempfile.TemporaryDirectory(dir=SCRATCH) as scratch:
             folder = Path(scratch, "project")
-            clone.export(folder)
+            clone.export(commit, folder)
 
             def engine(command, options, patch=None):
+                if commit != clone.merged or options.unchanged:
+                    self.comparing_runs.append((command, patch))
+                    return real_report(folder, command, options, patch)
                 self.runs.append((command, patch))
                 return self.tamper(self.engine(folder, command, options, patch))
 

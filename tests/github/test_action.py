@@ -111,6 +111,11 @@ def test_a_forks_read_only_token_gives_annotations_and_a_job_summary(hub, job):
     assert f"::error file=train.py,line={CAUSE_LINE}," in output
     assert patched({"train.py": BROKEN}, patch_in(job.summary.read_text()))
     assert hub.checks == hub.comments == hub.reviews == []
+    assert "/autofix" not in job.summary.read_text()
+
+    job.run(hub.say("/autofix apply"))
+    (reply,) = hub.said_by_bot("reply")
+    assert "on their machine" in reply and "summary" not in reply
 
 
 def test_the_script_gets_the_workspaces_data_and_no_github_token(hub, job):

@@ -19,7 +19,7 @@ def clone(hub, tmp_path):
     hub.open_pull({}, {"a, b.py": TEXT})
     token = hub.issue_token(APP_LOGIN, READ)
     clone = Clone(tmp_path / "clone", Remote(hub.clone_url, lambda: token), hub.head)
-    clone.fetch(NUMBER, "main")
+    clone.fetch(NUMBER, "main", has_merge=False, is_fork=False)
     return clone
 
 
@@ -57,5 +57,11 @@ def test_a_fetch_from_a_silent_host_ends_where_there_is_no_ps(tmp_path, monkeypa
     monkeypatch.setattr(clone_module, "TIMEOUT", 1)
     with ThreadPoolExecutor() as pool, socket.create_server(("127.0.0.1", 0)) as host:
         remote = Remote(f"http://127.0.0.1:{host.getsockname()[1]}/a.git", lambda: "token")
-        fetch = pool.submit(Clone(tmp_path / "clone", remote, "0" * 40).fetch, NUMBER, "main")
+        fetch = pool.submit(
+            Clone(tmp_path / "clone", remote, "0" * 40).fetch,
+            NUMBER,
+            "main",
+            has_merge=False,
+            is_fork=False,
+        )
         assert isinstance(fetch.exception(timeout=180), GitError)

@@ -1,8 +1,10 @@
 """`/autofix`, `/autofix apply`, and forks."""
 
+import random
 from dataclasses import replace
 
 import pytest
+from autofix_service.github.clone import GitError
 from github.helpers import (
     BROKEN,
     CAUSE_LINE,
@@ -88,6 +90,43 @@ def test_apply_is_not_green_while_another_command_is_inconclusive(hub, app):
 def test_a_person_cannot_skip_the_check_by_copying_the_bots_commit_message(hub, app, offered):
     app.handle(hub.push({"README": "More\n"}, message="Fix\n\nAutofix-Request: 1"))
     assert (hub.checks[-1]["head_sha"], hub.checks[-1]["conclusion"]) == (hub.head, "failure")
+
+
+def test_a_command_gets_a_reaction_and_a_mistyped_one_the_usage(hub, app, offered):
+    texts = ["/autofix aply", "/autofix apply now", "/autofix apply -1", "/autofix 1"]
+    commands = [hub.say(text) for text in texts]
+    for command in commands:
+        app.handle(command)
+    assert hub.reactions == {(command.payload["comment"]["id"], "eyes") for command in commands}
+    assert ["`/autofix apply N`" in reply for reply in hub.said_by_bot("reply")] == [True] * 4
+    assert (hub.head, app.runs) == (offered, [])
+
+
+def test_apply_in_the_second_of_the_summary_is_carried_out(hub, app, offered):
+    command = hub.say("/autofix apply")
+    hub.comments[0]["updated_at"] = command.payload["comment"]["created_at"]
+    app.handle(command)
+    assert hub.read("train.py") == HEALTHY.encode()
+
+
+def test_apply_is_not_green_while_strict_has_a_warning_left(hub, app):
+    settings = {"pyproject.toml": "[tool.autofix]\nstrict = true\n", "train.py": HEALTHY}
+    source = BROKEN.replace("loss.backward()", "loss.backward(retain_graph=True)")
+    app.handle(hub.open_pull(settings, {"train.py": source}))
+    app.handle(hub.say("/autofix apply"))
+    assert b"out = out + skip" in hub.read("train.py")
+    assert (hub.checks[-1]["head_sha"], hub.checks[-1]["conclusion"]) == (hub.head, "failure")
+    assert "A warning remains" in hub.said_by_bot("summary")[0]
+
+
+def test_a_fork_that_adds_too_much_is_not_fetched(hub, app, monkeypatch):
+    monkeypatch.setattr("autofix_service.github.clone.LARGEST_FORK", 1 << 20)
+    noise = random.Random(0).randbytes
+    event = hub.open_pull({"own.bin": noise(2 << 20)}, {"train.py": BROKEN}, fork=True)
+    assert app.handle(event).conclusion == "neutral"
+    with pytest.raises(GitError, match="adds more than 1 MiB"):
+        app.handle(hub.push({"vast.bin": noise(2 << 20)}))
+    assert "adds more than 1 MiB" in hub.checks[-1]["output"]["summary"]
 
 
 def test_commands_need_write_permission(hub, app, offered):

@@ -67,7 +67,7 @@ def test_two_jobs_at_once_leave_one_summary(hub, app):
     hub.before("POST .*/comments", lambda: hub.add_comment("<!-- autofix:summary ", APP_LOGIN))
     app.handle(break_training(hub))
     (summary,) = hub.said_by_bot()
-    assert "### Patch" in summary
+    assert "```diff" in summary
 
 
 def test_two_jobs_at_once_leave_one_suggestion(hub, app):
@@ -219,7 +219,7 @@ def test_a_refused_review_leaves_the_patch_in_the_summary(hub, app):
     hub.fail("POST .*/reviews", 422)
     app.handle(break_training(hub))
     (summary,) = hub.said_by_bot()
-    assert "### Patch" in summary
+    assert "```diff" in summary
     assert "suggested" not in summary
 
 

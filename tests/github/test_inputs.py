@@ -17,10 +17,6 @@ def test_only_a_persons_new_command_on_a_pull_request_counts(hub):
         "/autofixes",
         "try /autofix",
         "> /autofix apply",
-        "/autofix apply now",
-        "/autofix apply -1",
-        "/autofix apply 1 2",
-        "/autofix 1",
         "",
         "a\n/autofix",
     ]

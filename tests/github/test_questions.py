@@ -23,7 +23,7 @@ def mended(report, number):
 def test_a_question_is_asked_in_the_summary_and_its_answer_is_pushed(hub, app):
     report, asked_at = ask(hub, app), hub.head
     (summary,) = hub.said_by_bot()
-    assert autofix.render(report, "markdown").strip() in summary
+    assert report.question in summary.partition("<details>")[0]
     assert {choice.diff for choice in report.choices} <= set(fences(summary, "diff"))
     assert "`/autofix apply 1` or `/autofix apply 2`" in summary
     assert hub.checks[0]["conclusion"] == "failure"

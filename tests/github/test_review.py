@@ -63,11 +63,11 @@ def test_an_inconclusive_run_is_neutral_with_the_reason(hub, app):
 
 
 def test_an_inconclusive_push_withdraws_the_offer_and_resolves_nothing(hub, app):
-    app.handle(break_training(hub))
+    app.handle(hub.open_pull({}, {"train.py": BROKEN}))
     app.handle(hub.push({"train.py": CRASHING}))
     (summary,) = hub.said_by_bot()
     assert "Not known to be resolved" in summary
-    assert "### Patch" not in summary
+    assert "```diff" not in summary
 
 
 def test_later_pushes_edit_the_summary_and_keep_a_suggestion_that_still_holds(hub, app):
@@ -150,7 +150,7 @@ def test_part_of_a_fix_is_never_offered_alone(hub, app):
     base = configured(*BOTH) | {"lm.py": ALSO_BROKEN}
     app.handle(hub.open_pull(base, {"train.py": BROKEN}))
     assert hub.reviews == []
-    assert hub.said_by_bot()[0].count("### Patch") == 2
+    assert hub.said_by_bot()[0].count("```diff") == 2
 
 
 @pytest.mark.parametrize(

@@ -34,8 +34,9 @@ hostile = st.lists(st.sampled_from(PIECES)).map("".join)
 
 
 def live_markup(markdown):
-    """The mentions, links and HTML that GitHub would act on, apart from the bot's own marker."""
-    tokens = MarkdownIt().parse(re.sub(r"\A<!-- autofix:[\w =]+ -->", "", markdown))
+    """The mentions, links and HTML that GitHub would act on, apart from the bot's own."""
+    own = r"\A<!-- autofix:[\w =]+ -->|^<details><summary>Evidence</summary>$|^</details>$"
+    tokens = MarkdownIt().parse(re.sub(own, "", markdown, flags=re.MULTILINE))
     tokens += [child for token in tokens for child in token.children or ()]
     return [
         token
@@ -92,6 +93,6 @@ def test_annotations_name_a_notebooks_cell_and_skip_libraries():
         rule="r", severity="warning", message="m", cause=cell, related=(library,)
     )
     report = autofix.Report(status="healthy", findings=(finding, finding))
-    (note,) = annotate(Outcome(((("a.ipynb",), report),)), {"a.ipynb"})
+    (note,) = annotate(Outcome(((("a.ipynb",), report),)), lambda at: at if at is cell else None)
     assert (note["start_line"], note["annotation_level"]) == (1, "warning")
     assert note["message"] == "Cell 3, line 4: m"

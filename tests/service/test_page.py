@@ -8,11 +8,12 @@ from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from service.helpers import OTHER_TOKEN, TOKEN
+from service.helpers import OTHER_TOKEN, TOKEN, Service
 from service.packing import contents, zip_of
-from service.scripts import ASKING, BROKEN, ENDLESS, HEALTHY
+from service.scripts import ASKING, BROKEN, ENDLESS
 
 from autofix import Choice, Finding, Location, Report
+from autofix.model.advice import Advice
 from autofix.model.report import Agreement, Attempt, Check, Run, Verification
 
 HTML = "<img src=x onerror=alert(1)><b id=injected>"
@@ -21,6 +22,7 @@ PHONE = {"width": 390, "height": 800}
 # A script that starts like this runs only from inside its folder.
 NEEDY = "import json, helper\njson.load(open('config.json'))\n"
 BESIDE = {"helper.py": "", "config.json": "{}"}
+WATCH_LONGER = Advice("watch-longer")
 expect.set_options(timeout=60_000)
 
 
@@ -76,9 +78,10 @@ def drop(page, *paths):
     expect(page.locator("#names")).to_contain_text(paths[-1].name)
 
 
-def downloaded(page, label):
+def downloaded(page, label, name=None):
     with page.expect_download() as download:
         page.get_by_role("button", name=label).last.click()
+    assert name in (None, download.value.suggested_filename)
     return download.value.path().read_bytes()
 
 
@@ -120,6 +123,7 @@ def test_the_example_goes_from_paste_to_patch(page, cluster, tmp_path):
 
     assert outcome(page) == "fixable"
     picture(page, "report")
+    expect(page.locator("#vitals h3")).to_contain_text("loss")
     expect(page.locator("mark.cause").first).to_contain_text("state")
     expect(page.locator(".diff .added", has_text="detach").first).to_be_attached()
     verification = cluster.job(job)["report"]["verification"]
@@ -159,25 +163,110 @@ def test_a_dropped_folder_is_mended_and_read_again_for_the_next_job(page, cluste
     expect(page.locator("#state")).to_have_text("healthy", timeout=180_000)
 
 
-def test_a_zipped_folder_runs_inside_it_with_a_script_that_is_dropped_later(
-    page, cluster, tmp_path
-):
-    packed = {f"project-main/{name}": text for name, text in BESIDE.items()}
-    written(
-        tmp_path, {"p.zip": zip_of(packed | {"__MACOSX/._x.py": ""}), "train.py": NEEDY + HEALTHY}
-    )
+def test_a_module_that_is_added_as_advised_is_sent_with_the_pasted_script(page, cluster, tmp_path):
+    """The import is in the loop, behind the fault."""
     enter(page, cluster)
-    drop(page, tmp_path / "p.zip")
-    drop(page, tmp_path / "train.py")
+    page.get_by_label("Training script").fill(f"{BROKEN}    import model\n")
     submit(page)
-    assert outcome(page) == "healthy"
-    expect(page.locator("#title")).to_have_text("project-main: train.py")
+    assert outcome(page) == "unfixed"
+    expect(page.locator("#summary")).to_contain_text("the script imports model")
+    expect(page.locator("#summary .advice")).to_contain_text("add its file or folder")
+
+    drop(page, written(tmp_path, {"model.py": ""}) / "model.py")
+    expect(page.get_by_label("Send the pasted script too")).to_be_checked()
+    submit(page)
+    expect(page.locator("#state")).to_have_text("fixable", timeout=180_000)
 
 
-def test_a_question_is_answered_on_a_phone(page, cluster, tmp_path):
+def sent(jobs, job):
+    task = jobs.start(job, "worker")
+    jobs.cancel(job)
+    return task.folder, task.run, contents(task.archive)
+
+
+def test_dropped_files_and_folders_are_sent_as_they_lie_on_disk(page, idle, jobs, tmp_path):
+    files = {"train.py": b"t", "utils.py": b"outer", "models/utils.py": b"inner"}
+    written(tmp_path, files)
+    enter(page, idle)
+    page.get_by_label("Training script").fill("an older script")
+    drop(page, tmp_path / "train.py", tmp_path / "utils.py", tmp_path / "models")
+    expect(page.get_by_label("Send the pasted script too")).not_to_be_checked()
+    assert sent(jobs, submit(page)) == ("", ["train.py"], files)
+
+
+def test_two_folders_get_a_command_that_exists_and_data_alone_has_no_script(
+    page, idle, jobs, tmp_path
+):
+    files = {"code/train.py": b"t", "code/net.py": b"", "data/data.csv": b"1,2"}
+    written(tmp_path, files)
+    enter(page, idle)
+    drop(page, tmp_path / "data" / "data.csv")
+    page.locator("#submit").click()
+    expect(page.get_by_role("alert")).to_contain_text("There is no script")
+    page.get_by_role("button", name="Remove data.csv").click()
+    drop(page, tmp_path / "code", tmp_path / "data")
+    expect(page.locator("#scripts option")).to_have_count(2)
+    offered = {option.get_attribute("value") for option in page.locator("#scripts option").all()}
+    assert offered == {"code/train.py", "code/net.py"}
+    assert sent(jobs, submit(page)) == ("", ["code/train.py"], files)
+
+
+def test_files_that_a_reload_lost_must_be_added_again(page, idle, jobs, tmp_path):
+    project = written(tmp_path / "top", {"train.py": "new"})
+    enter(page, idle)
+    page.get_by_label("Training script").fill("old")
+    drop(page, project)
+    page.reload()
+    expect(page.locator("#names")).to_contain_text("top was lost in the reload: add it again")
+    page.locator("#submit").click()
+    expect(page.get_by_role("alert")).to_contain_text("Add it again")
+    drop(page, project)
+    expect(page.locator("#names")).to_contain_text("(1 file)")
+    assert sent(jobs, submit(page)) == ("top", ["train.py"], {"top/train.py": b"new"})
+
+
+def test_a_job_that_is_not_open_or_is_deleted_elsewhere_shows_its_true_state(page, idle, jobs):
+    first, second = (idle.submit({"train.py": ""}, name=name) for name in ("first", "second"))
+    jobs.start(first, "worker")
+    enter(page, idle)
+    page.goto(f"{idle.url}/#{second}")
+    badge = page.locator("#jobs li", has_text="first").locator(".badge")
+    expect(badge).to_have_text("running")
+    jobs.finish(first, Report(status="healthy"))
+    expect(badge).to_have_text("healthy")
+
+    expect(page.locator("#state")).to_have_text("queued")
+    idle.http.delete(f"/v1/jobs/{second}")
+    expect(page.locator("#state")).to_have_text("deleted")
+    expect(page.locator("#jobs")).not_to_contain_text("second")
+    expect(page.locator("#problem")).to_be_hidden()
+
+
+def test_a_service_that_is_stopped_is_said_to_be_unreachable(page, tmp_path):
+    with Service(tmp_path, arguments=["--no-worker"]) as service:
+        job = service.submit({"train.py": ""})
+        enter(page, service)
+        page.goto(f"{service.url}/#{job}")
+        expect(page.locator("#state")).to_have_text("queued")
+        service.kill()
+        expect(page.locator("#summary")).to_contain_text("cannot be reached")
+        expect(page.locator("#state, #jobs .badge")).to_have_text(["unknown"] * 2)
+        service.start()
+        expect(page.locator("#state, #jobs .badge")).to_have_text(["queued"] * 2)
+
+
+def paste(page, text):
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.evaluate("text => navigator.clipboard.writeText(text)", text)
+    page.get_by_label("Training script").focus()
+    page.keyboard.press("ControlOrMeta+V")
+
+
+def test_a_question_about_a_crlf_script_is_answered_on_a_phone(page, cluster, tmp_path):
     page.set_viewport_size(PHONE)
     enter(page, cluster)
-    page.get_by_label("Training script").fill(ASKING)
+    source = ASKING.replace("\n", "\r\n")
+    paste(page, source)
     job = submit(page)
     expect(page.locator("#progress li").first).to_be_in_viewport()
     assert outcome(page) == "question"
@@ -192,9 +281,10 @@ def test_a_question_is_answered_on_a_phone(page, cluster, tmp_path):
     for choice, section in zip(report.choices, page.locator(".choice").all(), strict=True):
         points = section.locator(".loss polyline").get_attribute("points").split()
         assert len(points) == len(choice.verification.losses) > 1
-        patch = downloaded(page, f"Download choice {choice.number}")
+        name = f"autofix-choice-{choice.number}.patch"
+        patch = downloaded(page, f"Download choice {choice.number}", name)
         assert patch == choice.patch
-        git_apply(written(tmp_path, {"train.py": ASKING}), patch)
+        git_apply(written(tmp_path, {"train.py": source}), patch)
         mended = section.get_by_label("Mended train.py").input_value()
         assert mended == (tmp_path / "train.py").read_text()
 
@@ -224,20 +314,20 @@ def test_a_chosen_folder_leaves_out_environments_and_is_chosen_again_once_change
     clutter = {".git/HEAD": "", "env/pyvenv.cfg": "", "env/lib/a.py": "", "__pycache__/a.pyc": ""}
     project = written(tmp_path / "top", {"train.py": "old", "data/rows.csv": "1"} | clutter)
 
-    def sent(job):
-        task = jobs.start(job, "worker")
-        assert (task.folder, task.run) == ("top", ["train.py"])
-        return contents(task.archive)
+    def files_of(job):
+        folder, run, files = sent(jobs, job)
+        assert (folder, run) == ("top", ["train.py"])
+        return files
 
     enter(page, idle)
     drop(page, project)
-    assert sent(submit(page)) == {"top/train.py": b"old", "top/data/rows.csv": b"1"}
+    assert files_of(submit(page)) == {"top/train.py": b"old", "top/data/rows.csv": b"1"}
     page.get_by_role("button", name="Remove top").click()
     with page.expect_file_chooser() as chooser:
         page.get_by_text("Choose a folder").click()
     chooser.value.set_files(project)
     first = submit(page)
-    assert sent(first) == {"top/train.py": b"old", "top/data/rows.csv": b"1"}
+    assert files_of(first) == {"top/train.py": b"old", "top/data/rows.csv": b"1"}
 
     (project / "train.py").write_text("newer")
     os.utime(project / "train.py", (1, 1))
@@ -246,7 +336,7 @@ def test_a_chosen_folder_leaves_out_environments_and_is_chosen_again_once_change
     expect(page.get_by_role("alert")).to_contain_text("top has changed on disk")
     chooser.value.set_files(project)
     page.wait_for_url(lambda url: first not in url)
-    assert sent(page.url.partition("#")[2])["top/train.py"] == b"newer"
+    assert files_of(page.url.partition("#")[2])["top/train.py"] == b"newer"
 
 
 def test_html_in_every_field_of_a_forged_report_stays_text(page, idle, jobs):
@@ -284,29 +374,37 @@ def test_html_in_every_field_of_a_forged_report_stays_text(page, idle, jobs):
     picture(page, "phone")
 
 
-def test_advice_that_names_a_flag_is_put_in_the_pages_terms(page, idle, jobs):
-    operator = "Jobs run in the service's own Python. Send a module of yours along with the script,"
-    advice = {
-        "No timm here; install it, or choose another with --python.": f"No timm here.{operator}",
-        "No timm here. Try `--python`. Sorry.": f"No timm here. Sorry.{operator}",
-        "It rejected its arguments (required: --steps); give them after --.": (
-            "It rejected its arguments (required: --steps)."
-            "Put the script's arguments after its name, under “Command”."
-        ),
-        "Pass `--timeout` or --until-error, not `go --steps 3`.": (
-            "Pass “Seconds for one run” or “Watch until it fails or ends”, not go --steps 3."
-        ),
-        "Both hold. Run again with --apply --choose 1 or 2.": "Both hold.",
-    }
-    place = Location(path="p", line=1)
-    finding = Finding(rule="r", severity="warning", message="m", cause=place, notes=(*advice,))
-    report = Report(status="healthy", summary="Stopped; --steps watches more.", findings=(finding,))
-    shown(page, idle, jobs, report)
-    notes = page.locator("#report .card p").all_text_contents()
-    assert [note.partition(" or ask the")[0] for note in notes] == list(advice.values())
+def test_advice_is_in_the_pages_terms_and_a_scripts_own_words_stay_whole(page, idle, jobs):
+    summary = "The script exited saying: no GPU here; choose another with --python."
+    shown(page, idle, jobs, Report(status="unfixed", summary=summary, run=Run(remedy=WATCH_LONGER)))
+    expect(page.locator("#summary")).to_contain_text(summary)
+    assert "--" not in "".join(page.locator(".advice").all_text_contents())
+    expect(page.locator(".advice").last).to_contain_text("Judge my fix")
     picture(page, "advice")
-    page.locator("#summary").get_by_text("Backward passes to watch").click()
-    expect(page.locator("#steps")).to_be_focused()
+    page.locator("#summary").get_by_text("Watch until it fails or ends").click()
+    expect(page.locator("#until-error")).to_be_focused()
+
+
+def test_a_diff_keeps_its_blank_lines(page, idle, jobs):
+    diff = "--- a/train.py\n+++ b/train.py\n@@ -1,3 +1,3 @@\n a\n \n-b\n+c\n"
+    shown(page, idle, jobs, Report(status="fixable", summary="Mended.", diff=diff))
+    assert len({line.bounding_box()["height"] for line in page.locator(".diff .line").all()}) == 1
+
+
+def test_enter_in_the_token_field_shows_the_jobs_and_no_error(page, idle):
+    idle.submit({"train.py": ""})
+    enter(page, idle)
+    page.keyboard.press("Enter")
+    expect(page.locator("#jobs li").first).to_be_visible()
+    expect(page.locator("#problem")).to_be_hidden()
+
+
+def test_a_zip_of_too_many_entries_is_refused(page, idle, tmp_path):
+    written(tmp_path, {"p.zip": zip_of({f"{number}.py": "" for number in range(30)})})
+    enter(page, idle)
+    drop(page, tmp_path / "p.zip")
+    page.locator("#submit").click()
+    expect(page.get_by_role("alert")).to_contain_text("more than 20 files")
 
 
 def test_the_form_says_what_is_wrong_and_sends_only_what_it_shows(page, idle, jobs):
@@ -385,3 +483,10 @@ def test_the_reference_lists_every_route(page, idle):
         for method in methods:
             expect(page.get_by_text(f"{method.upper()} {path}", exact=True)).to_be_visible()
     picture(page, "docs")
+    assert "" not in page.locator("th + td").all_text_contents()[-150:]
+
+    page.goto(idle.url)
+    page.goto(f"{idle.url}/docs#Verification")
+    expect(page.locator("#Verification")).to_be_in_viewport()
+    losses = page.locator("#Verification tr", has_text="losses")
+    expect(losses).to_contain_text("list of [integer, number]")

@@ -1,7 +1,9 @@
 """Projects as people send them. test_page.py runs some of them."""
 
+import struct
+
 import pytest
-from autofix_service.archives import BadProject
+from autofix_service.archives import BadProject, TooLarge
 from autofix_service.sandbox.own_fix import as_diff
 from service.helpers import problem
 from service.packing import assembled, contents, tar_of, zip_of
@@ -57,27 +59,31 @@ def test_a_command_that_names_the_folder_runs_outside_it(run, folder):
     assert assembled({"p.zip": upload}, run.split()).folder == folder
 
 
-def test_a_script_that_comes_with_a_project_goes_into_it():
-    newer = b"name = 'my project'"
-    project = assembled({"p.zip": zip_of(NESTED), "train.py": newer, "extra.py": b"x"})
-    added = {"my project/train.py": newer, "my project/extra.py": b"x"}
-    assert (project.folder, contents(project.archive)) == ("my project", NESTED | added)
+def test_files_and_folders_lie_side_by_side_as_on_disk():
+    loose = {"train.py": b"import utils", "utils.py": b"outer"}
+    folder = {"models/utils.py": b"inner", "models/net.py": b""}
+    project = assembled(loose, folder=folder)
+    assert (project.folder, contents(project.archive)) == ("", loose | folder)
 
 
-@pytest.mark.parametrize("script", [b"open('data/a.py')", b"from data import a", b'Path("data")'])
-def test_a_script_that_names_the_folder_stays_beside_it(script):
-    project = assembled({"d.zip": zip_of({"data/a.py": "1"}), "train.py": script})
-    assert (project.folder, project.files) == ("", {"data/a.py", "train.py"})
+def test_an_archive_beside_a_script_is_there_both_packed_and_unpacked():
+    files = {"d.zip": zip_of({"data/rows.csv": "1", "train.py": "older"}), "train.py": b"newer"}
+    assert contents(assembled(files).archive) == files | {"data/rows.csv": b"1"}
 
 
-def test_an_archive_that_is_data_stays_packed():
+def test_an_archive_in_a_subfolder_stays_packed():
     data = zip_of({"rows.csv": "1"})
-    for files, run in [
-        ({"d.zip": data, "train.py": b"ZipFile('d.zip')"}, []),
-        ({"d.zip": data, "train.py": b""}, ["train.py", "--data=d.zip"]),
-        ({"sets/d.zip": data, "weights.pt": data, "train.py": b""}, []),
-    ]:
-        assert contents(assembled(files, run).archive) == files
+    files = {"sets/d.zip": data, "weights.pt": data, "train.py": b""}
+    assert contents(assembled(files).archive) == files
+
+
+@pytest.mark.parametrize("is_counted_truly", [True, False])
+def test_a_zip_of_too_many_entries_is_refused_before_its_directory_is_read(is_counted_truly):
+    # Parsing this directory would call the zip damaged.
+    directory, count = b"PK" + bytes(20 << 20), 60_000 if is_counted_truly else 1
+    end = struct.pack("<4s4H2LH", b"PK\5\6", 0, 0, count, count, len(directory), 0, 0)
+    with pytest.raises(TooLarge, match="more than 50000 files"):
+        assembled({"p.zip": directory + end})
 
 
 def test_two_archives_that_hold_one_path_are_refused():
@@ -86,7 +92,7 @@ def test_two_archives_that_hold_one_path_are_refused():
 
 
 def test_the_worker_is_told_the_folder(idle, jobs):
-    parts = [("file", ("p.zip", zip_of(NESTED))), ("file", ("extra.py", b""))]
+    parts = [("file", ("p.zip", zip_of(NESTED)))]
     job = idle.http.post("/v1/jobs", files=parts).json()["id"]
     task = jobs.start(job, "worker")
     assert (task.folder, task.run) == ("my project", ["train.py"])
@@ -95,6 +101,11 @@ def test_the_worker_is_told_the_folder(idle, jobs):
         "/v1/jobs", files={"file": ("p.zip", zip_of({"t/a.py": "", "t/b.py": ""}))}
     )
     assert "scripts found: a.py, b.py" in problem(answer, 422)
+
+
+def test_a_claim_of_no_change_needs_a_patch(idle):
+    request = {"files": {"train.py": ""}, "options": {"unchanged": True}}
+    assert "there is none" in problem(idle.http.post("/v1/jobs", json=request), 422)
 
 
 def test_a_fixed_script_is_compared_with_the_file_that_it_is_a_version_of(tmp_path):

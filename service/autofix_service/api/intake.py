@@ -133,7 +133,7 @@ def _from_form(settings: Settings, form: FormData) -> Task:
     if not files and not folder_files:
         raise Problem(422, "file: is missing; send one as in `curl -F file=@project.zip`")
     project = uploads.assemble(settings, files, folder_files, work.run)
-    task = _task(work, project.files)
+    task = _task(work, project.files, bool(patch))
     return replace(task, archive=project.archive, folder=project.folder, patch=patch or None)
 
 
@@ -159,7 +159,9 @@ def _bytes(part: UploadFile | str | None) -> bytes:
     return part.file.read() if isinstance(part, UploadFile) else (part or "").encode()
 
 
-def _task(work: Work, names: Collection[str]) -> Task:
+def _task(work: Work, names: Collection[str], has_patch: bool = False) -> Task:
+    if work.options.unchanged and not work.patch and not has_patch:
+        raise Problem(422, "options.unchanged: is a claim about a patch, and there is none")
     run = work.run
     # Nothing follows `python` with two dashes, so these are the script's own arguments.
     if not run or (run[0].startswith("--") and names):
@@ -175,9 +177,11 @@ def _task(work: Work, names: Collection[str]) -> Task:
 
 def _default_script(names: Collection[str]) -> str:
     scripts = sorted(name for name in names if name.endswith(uploads.SCRIPTS))
-    if len(scripts) == 1:
-        return scripts[0]
+    if not scripts:
+        raise Problem(422, "There is no script: send a .py file or a notebook along with the data.")
     if "train.py" in scripts:
         return "train.py"
-    found = ", ".join(scripts[:10]) or "none"
-    raise Problem(422, f"run: say which script to run (scripts found: {found})")
+    likeliest = [name for name in scripts if name.endswith("/train.py")] or scripts
+    if len(likeliest) == 1:
+        return likeliest[0]
+    raise Problem(422, f"run: say which script to run (scripts found: {', '.join(scripts[:10])})")

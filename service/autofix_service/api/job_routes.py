@@ -108,10 +108,9 @@ def get_patch(
     row = _find(backend, owner, job)
     if row.report is None:
         raise Problem(409, f"The job is {row.state}, so it has no report.")
-    headers = {
-        "Content-Type": "text/x-diff",
-        "Content-Disposition": 'attachment; filename="autofix.patch"',
-    }
+    name = "autofix.patch" if choice is None else f"autofix-choice-{choice}.patch"
+    disposition = f'attachment; filename="{name}"'
+    headers = {"Content-Type": "text/x-diff", "Content-Disposition": disposition}
     if exact := backend.jobs.exact_patch(job, choice or 0):
         return Response(exact, headers=headers)
     report = Report.from_json(json.loads(row.report))

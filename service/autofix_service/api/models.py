@@ -8,6 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 import autofix
+from autofix.model.advice import Advice
 from autofix_service.checkout import REF_PATTERN
 from autofix_service.jobs import JobState
 from autofix_service.settings import Queue
@@ -65,7 +66,7 @@ class GitSource(Strict):
 
 class Work(Strict):
     run: Arguments = []
-    """What follows `python`, or a console command. By default the only script, or train.py."""
+    """What follows `python`, or a console command. By default train.py, or the only script."""
     name: str = Field("", max_length=LONGEST_NAME, pattern=r"^[^\x00-\x1f]*$")
     """What lists call the job. By default its command."""
     options: JobOptions = JobOptions()
@@ -96,6 +97,8 @@ class Report(autofix.Report):
     """What `autofix --format json` prints."""
 
     schema: int = field()
+    #: A job that ended under an earlier release has none.
+    next: tuple[Advice, ...] = ()
 
 
 class Accepted(BaseModel):

@@ -9,8 +9,8 @@ from githubkit import AppAuthStrategy
 from autofix_service.github.bot import Bot
 from autofix_service.github.client import connect
 from autofix_service.github.credentials import Installation
+from autofix_service.github.engine import Runner
 from autofix_service.github.events import Request
-from autofix_service.github.outcome import Runner
 from autofix_service.github.publish import CheckKeeper
 from autofix_service.github.settings import AppSettings
 

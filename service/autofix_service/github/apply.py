@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from autofix_service.github import wording
+from autofix_service.github.checks import Conclusion
 from autofix_service.github.client import Forbidden
 from autofix_service.github.clone import GitError
 from autofix_service.github.comments import Summary, read_summary
@@ -15,10 +16,9 @@ _MOVED = (
     "Nothing was pushed: the branch or the report has changed since that patch was offered. "
     "Read the new report, then comment `/autofix apply` again."
 )
-_FORK = (
-    "autofix cannot push to a fork. The author can commit the suggested changes, "
-    "or apply the patch in the summary."
-)
+_FORK = "autofix cannot push to a fork."
+_LOCALLY = "The author can run the command with `autofix --apply` on their machine."
+_WARNINGS = "A warning remains, which `strict` does not allow."
 _INCOMPLETE = "Another command was inconclusive, so the patch is not verified under that one."
 
 
@@ -48,7 +48,9 @@ def _suggest_to_fork(job: Job, summary: Summary | None, forks: Forks) -> None:
     """Nothing can be pushed there, but an answer lets the bot offer that choice as suggestions."""
     choice = job.request.choice
     if summary is None or choice not in summary.choices:
-        raise Refusal(_FORK)
+        has_a_patch = summary is not None and bool(summary.fix)
+        how = "The author can apply the patch in the summary." if has_a_patch else _LOCALLY
+        raise Refusal(f"{_FORK} {how}")
     _require_unchanged(job, summary)
     job.fetch()
     if job.may_run(forks):
@@ -68,7 +70,7 @@ def _why_nothing_to_apply(summary: Summary | None, choice: int | None) -> str:
 
 
 def _require_unchanged(job: Job, summary: Summary) -> None:
-    if summary.head != job.tip.head or job.is_after_command(summary.edited_at):
+    if summary.head != job.tip.head or job.has_changed_since_command(summary.edited_at):
         raise Refusal(_MOVED)
 
 
@@ -107,6 +109,8 @@ def _message(job: Job, outcome: Outcome) -> str:
         lines.append(f"This is choice {job.request.choice} of the report.")
     if any(report.status == "inconclusive" for _, report in outcome.reports):
         lines.append(_INCOMPLETE)
+    if any(report.strict and report.warnings for _, report in outcome.reports):
+        lines.append(_WARNINGS)
     return "\n".join(lines) + "\n"
 
 
@@ -125,12 +129,15 @@ def _push(job: Job, tree: str, message: str, summary: Summary) -> str:
 
 def _announce(job: Job, commit: str, message: str, summary: Summary, details: str) -> None:
     """The bot ignores its own push, so this is the new commit's only check."""
-    complete = _INCOMPLETE not in message
-    text = f"**Resolved.** autofix pushed {commit}, the patch it verified on {summary.head}."
-    text += "" if complete else f" {_INCOMPLETE}"
+    caveats = [caveat for caveat in (_INCOMPLETE, _WARNINGS) if caveat in message]
+    lead = f"**Resolved.** autofix pushed {commit}, the patch it verified on {summary.head}."
+    text = " ".join([lead, *caveats])
     if details:
         text += f"\n\n<details><summary>What was wrong</summary>\n\n{details}\n\n</details>"
-    job.say.conclude(commit, "success" if complete else "neutral", "The fix was applied", text)
+    conclusion: Conclusion = "neutral" if caveats else "success"
+    if _WARNINGS in caveats:
+        conclusion = "failure"
+    job.say.conclude(commit, conclusion, "The fix was applied", text)
     job.pull.heads.add(commit)
     with suppress(Superseded):
         job.say.retire(commit, text, applied=job.request.comment)

@@ -9,14 +9,20 @@ from autofix_service.github.apply import apply
 from autofix_service.github.checks import checked_pulls
 from autofix_service.github.client import Client, Credentials, GitHubError
 from autofix_service.github.clone import Clone, GitError, Remote
+from autofix_service.github.engine import Runner
 from autofix_service.github.events import Request
 from autofix_service.github.job import Forks, Job, Refusal
-from autofix_service.github.outcome import Runner
 from autofix_service.github.publish import CheckKeeper, Publisher, Result
 from autofix_service.github.pull import Pull, Superseded, Tip
 from autofix_service.github.text import code, quoted_error
 
 _UNFINISHED = "autofix could not finish. Comment `/autofix` to try again."
+_USAGE = """\
+That is not one of autofix's commands. Write one of these as the first line of a comment:
+
+- `/autofix` checks the pull request again.
+- `/autofix apply` pushes the verified fix.
+- `/autofix apply N` pushes choice N, which answers a question."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +64,11 @@ class Bot:
             text = f"{code(request.sender)}: commands for autofix need write permission here."
             say.answer(text, topic=f"denied={request.sender}")
             return say.result
+        if request.comment is not None:
+            pull.react(request.comment)
+        if request.kind == "mistyped":
+            say.answer(_USAGE)
+            return say.result
         if not tip.is_open or request.head not in (None, tip.head):
             if say.is_in_progress(head := request.head or tip.head):
                 say.superseded(head)
@@ -94,10 +105,13 @@ class Bot:
 
 
 def _settled_tip(pull: Pull, request: Request) -> Tip:
-    """The API can lag behind a push's event, which would then look superseded."""
+    """The API can lag behind a push's event, which would then look superseded.
+
+    And GitHub makes its trial merge only once it is asked about the pull request.
+    """
     tip = pull.tip()
     for seconds in (1, 2, 4):
-        if tip.head != request.before:
+        if tip.head != request.before and (tip.is_mergeable is not None or not tip.is_open):
             break
         pull.client.sleep(seconds)
         tip = pull.tip()

@@ -1,7 +1,7 @@
 """The check run and its annotations."""
 
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, Literal
 
@@ -17,6 +17,8 @@ MOST_ANNOTATIONS = 500
 
 Conclusion = Literal["success", "failure", "neutral", "cancelled"]
 Annotation = dict[str, Any]
+#: Gives a location's place in the commit that is annotated, if it has one.
+Placing = Callable[[autofix.Location], autofix.Location | None]
 
 
 class Check:
@@ -79,24 +81,25 @@ def _external_id(pull: Pull, key: str) -> str:
     return f"{pull.number}:{key}"
 
 
-def annotate(outcome: Outcome, files: Container[str]) -> list[Annotation]:
-    """One for each place in `files` that a finding names. Causes come first."""
+def annotate(outcome: Outcome, placed: Placing) -> list[Annotation]:
+    """One for each place that a finding names. Causes come first."""
     findings = [finding for _, report in outcome.reports for finding in report.findings]
     unique = {
         tuple(annotation.items()): annotation
-        for annotation in _annotations(findings)
-        if annotation["path"] in files and annotation["path"] == encodable(annotation["path"])
+        for annotation in _annotations(findings, placed)
+        if annotation["path"] == encodable(annotation["path"])
     }
     return list(unique.values())[:MOST_ANNOTATIONS]
 
 
-def _annotations(findings: list[autofix.Finding]) -> Iterator[Annotation]:
+def _annotations(findings: list[autofix.Finding], placed: Placing) -> Iterator[Annotation]:
     for finding in findings:
         level = "failure" if finding.severity == "error" else "warning"
         message = finding.message + (f"\nFix: {finding.fix}" if finding.fix else "")
-        yield _annotation(finding.cause, level, finding.rule, message)
+        if cause := placed(finding.cause):
+            yield _annotation(cause, level, finding.rule, message)
     for finding in findings:
-        for place in finding.related:
+        for place in filter(None, map(placed, finding.related)):
             yield _annotation(place, "notice", finding.rule, place.label or finding.message)
 
 

@@ -12,14 +12,19 @@ from typing import Any
 
 from git import Git, GitCommandError
 
+from autofix_service.settings import describe_size
+
 TIMEOUT = 600
 LARGEST_OUTPUT = 128 * 2**20
+#: What a fork's commit may add to the base branch, as git packs it.
+LARGEST_FORK = 256 * 2**20
 # With these, a file on disk holds exactly the bytes of its blob, whatever .gitattributes says.
 _NO_CONVERSION = "* -text -eol -filter -ident -working-tree-encoding !diff\n"
 _SETTINGS = (
     ("core.hooksPath", os.devnull),
     ("core.fsmonitor", "false"),
     ("credential.helper", ""),
+    ("fetch.unpackLimit", "1"),  # one file for each fetch, whose size can be capped
     ("gc.auto", "0"),
     ("maintenance.auto", "false"),
     ("submodule.recurse", "false"),
@@ -28,6 +33,10 @@ _SETTINGS = (
 
 class GitError(Exception):
     """git failed. The message is what it said."""
+
+
+class TooMuchToFetch(GitError):
+    """Trying again would not help."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +71,7 @@ def git(
     remote: Remote | None = None,
     stdin: bytes = b"",
     env: Mapping[str, str] | None = None,
+    largest_file: int | None = None,
 ) -> bytes:
     """Run git. The token travels in its environment, never in an argument or a file."""
     settings = list(_SETTINGS)
@@ -75,13 +85,17 @@ def git(
     environment = {"GIT_TERMINAL_PROMPT": "0", "GIT_CONFIG_COUNT": str(len(settings))}
     for index, (key, value) in enumerate(settings):
         environment |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+    program = ["git"]
+    if largest_file is not None:  # git has no such limit of its own
+        limits = f"ulimit -c 0 && ulimit -f {largest_file // 512}"
+        program = ["/bin/sh", "-c", f'{limits} && exec git "$@"', "git"]
     output = _Output()
     with tempfile.TemporaryFile() as stream:
         stream.write(stdin)
         stream.seek(0)
         try:
             answer: bytes = Git(folder).execute(
-                ["git", *arguments],
+                [*program, *arguments],
                 istream=stream,
                 stdout_as_string=False,
                 strip_newline_in_stdout=False,
@@ -99,20 +113,36 @@ class Clone:
     def __init__(self, folder: Path, remote: Remote, head: str) -> None:
         self.remote = remote
         self.head = head
+        #: The commit that is run: the head merged into `base`, or with no such merge the head.
+        self.merged = head
+        self.base: str | None = None
         self._folder = folder
         (folder / "info").mkdir(parents=True)
         (folder / "info" / "attributes").write_text(_NO_CONVERSION)
         git(folder, "init", "--quiet", "--bare", "--template=")
 
-    def fetch(self, number: int, base_branch: str) -> None:
-        self._fetch(f"+refs/pull/{number}/head:refs/head", f"+refs/heads/{base_branch}:refs/base")
+    def fetch(self, number: int, base_branch: str, *, has_merge: bool, is_fork: bool) -> None:
+        """GitHub keeps a trial merge, which counts only if it is this head's."""
+        limit = LARGEST_FORK if is_fork else None
+        self._fetch(f"+refs/heads/{base_branch}:refs/base", None)
+        self._fetch(f"+refs/pull/{number}/head:refs/head", limit)
         if self._line("rev-parse", "refs/head") != self.head:
             # GitHub moves a pull request's ref a moment after it announces the push.
-            self._fetch(f"+{self.head}:refs/head")
+            self._fetch(f"+{self.head}:refs/head", limit)
+        if has_merge:
+            self._fetch(f"+refs/pull/{number}/merge:refs/merge", limit, depth=2)
+            merge, base, *others = self._line("rev-parse", "refs/merge", "refs/merge^@").split()
+            if others == [self.head]:
+                self.merged, self.base = merge, base
 
     @cached_property
     def files(self) -> dict[str, Entry]:
-        return self.entries(self.head)
+        """Those that are run."""
+        return self.entries(self.merged)
+
+    @cached_property
+    def head_files(self) -> dict[str, Entry]:
+        return self.files if self.merged == self.head else self.entries(self.head)
 
     @property
     def tree(self) -> str:
@@ -138,25 +168,26 @@ class Clone:
         entry = self.entries("refs/base", path).get(path)
         return self.read(entry) if entry and entry.is_regular else None
 
-    def export(self, folder: Path) -> None:
-        """Write the head's files, and no .git, into a new folder."""
+    def export(self, commit: str, folder: Path) -> None:
+        """Write a commit's files, and no .git, into a new folder."""
         folder.mkdir()
-        self._git("read-tree", self.head)
+        self._git("read-tree", commit)
         self._git(f"--work-tree={folder}", "checkout-index", "--all")
 
     def patched(self, patch: bytes) -> str:
-        """The tree that the patch makes of the head."""
-        self._git("read-tree", self.head)
+        """The tree that the patch makes of the files that are run."""
+        self._git("read-tree", self.merged)
         exactly = ("--whitespace=nowarn", "--no-ignore-whitespace")
         self._git("apply", "--cached", *exactly, "-", stdin=patch)
         return self._line("write-tree")
 
-    def with_files(self, contents: Mapping[str, bytes]) -> str:
-        """The head's tree, with new contents for some of its files."""
-        self._git("read-tree", self.head)
+    def with_files(self, commit: str, contents: Mapping[str, bytes]) -> str:
+        """A commit's tree, with new contents for some of its files."""
+        self._git("read-tree", commit)
+        entries = self.entries(commit, *contents)
         for path, content in contents.items():
             blob = self._git("hash-object", "-w", "--stdin", stdin=content).decode().strip()
-            self._git("update-index", "--cacheinfo", f"{self.files[path].mode},{blob},{path}")
+            self._git("update-index", "--cacheinfo", f"{entries[path].mode},{blob},{path}")
         return self._line("write-tree")
 
     def merge(self, ours: bytes, original: bytes, theirs: bytes) -> bytes:
@@ -167,7 +198,12 @@ class Clone:
         return self._git("merge-file", "--stdout", *names)
 
     def diff(self, tree: str) -> bytes:
-        return self._git("diff-tree", "--patch", "--text", self.head, tree)
+        return self._git("diff-tree", "--patch", "--text", self.merged, tree)
+
+    def change_to_the_base(self) -> bytes:
+        """What the merge does to the base, as a patch. It only names a binary file."""
+        assert self.base is not None, "there is a merge"
+        return self._git("diff-tree", "--patch", self.base, self.merged)
 
     def commit(self, tree: str, message: str, name: str, email: str) -> str:
         identity = {
@@ -192,9 +228,16 @@ class Clone:
             if f"{commit}\t{ref}".encode() not in listed.splitlines():
                 raise
 
-    def _fetch(self, *refspecs: str) -> None:
-        options = ("--quiet", "--depth=1", "--no-tags")
-        self._git("fetch", *options, "--", self.remote.url, *refspecs, remote=self.remote)
+    def _fetch(self, refspec: str, limit: int | None, depth: int = 1) -> None:
+        arguments = ("--quiet", f"--depth={depth}", "--no-tags", "--", self.remote.url, refspec)
+        try:
+            self._git("fetch", *arguments, remote=self.remote, largest_file=limit)
+        except GitError:
+            unfinished = self._folder.glob("objects/pack/tmp_pack_*")
+            if limit is not None and any(pack.stat().st_size >= limit for pack in unfinished):
+                added = describe_size(limit)
+                raise TooMuchToFetch(f"The fork adds more than {added} to the base.") from None
+            raise
 
     def _git(
         self,
@@ -202,10 +245,17 @@ class Clone:
         remote: Remote | None = None,
         stdin: bytes = b"",
         env: Mapping[str, str] | None = None,
+        largest_file: int | None = None,
     ) -> bytes:
         place = {"GIT_DIR": str(self._folder), "GIT_INDEX_FILE": str(self._folder / "index")}
+        place["GIT_LITERAL_PATHSPECS"] = "1"
         return git(
-            self._folder, *arguments, remote=remote, stdin=stdin, env={**place, **(env or {})}
+            self._folder,
+            *arguments,
+            remote=remote,
+            stdin=stdin,
+            env={**place, **(env or {})},
+            largest_file=largest_file,
         )
 
     def _line(self, *arguments: str) -> str:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from autofix_service.github.outcome import Command, Outcome
+from autofix_service.github.engine import Command
+from autofix_service.github.outcome import Outcome
 from autofix_service.github.plan import MOST_GUESSES
 from autofix_service.github.pull import Pull
 
@@ -61,7 +62,7 @@ def read_summary(pull: Pull) -> Summary | None:
 def write_summary(
     pull: Pull, text: str, head: str, outcome: Outcome | None = None, applied: int | None = None
 ) -> None:
-    """Edit the summary in place. If there is none, only a broken outcome posts one."""
+    """Edit the summary in place. If there is none, only an outcome that is news posts one."""
     if outcome:
         ran = [_digest(command) for command, _ in outcome.reports[:MOST_GUESSES]]
     else:
@@ -72,7 +73,7 @@ def write_summary(
         trees = (f"{number}is{choice.tree}" for number, choice in outcome.choices.items())
         state += f" choices={'_'.join(trees)}"
     body = f"{_SUMMARY}{state} -->\n\n{text}"
-    if outcome and outcome.verdict == "broken":
+    if outcome and outcome.is_worth_a_comment:
         pull.write("POST", _thread(pull), {"body": body}, lambda: _own(pull, _SUMMARY))
     # Two jobs at once can each find no summary and post one. Both then keep the oldest.
     for index, comment in enumerate(_own(pull, _SUMMARY)):

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 
-Kind = Literal["push", "rerun", "apply"]
+Kind = Literal["push", "rerun", "apply", "mistyped"]
 Sha = Annotated[str, Field(pattern=r"^[0-9a-f]{40}([0-9a-f]{24})?$")]
 
 _COMMAND = re.compile(r"/autofix(?P<apply> apply( (?P<choice>[0-9]{1,9}))?)?")
@@ -91,12 +91,15 @@ def _push(payload: Any) -> dict[str, Any]:
 def _command(payload: Any) -> dict[str, Any] | None:
     comment = payload["comment"]
     first_line = (comment["body"] or "").strip().partition("\n")[0]
-    command = _COMMAND.fullmatch(" ".join(first_line.lower().split()))
-    if command is None or comment["user"]["type"] == "Bot":
+    words = first_line.lower().split()
+    if words[:1] != ["/autofix"] or comment["user"]["type"] == "Bot":
         return None
+    kind, choice = "mistyped", None
+    if command := _COMMAND.fullmatch(" ".join(words)):
+        kind, choice = "apply" if command["apply"] else "rerun", command["choice"]
     return {
-        "kind": "apply" if command["apply"] else "rerun",
-        "choice": command["choice"],
+        "kind": kind,
+        "choice": choice,
         "number": payload["issue"]["number"],
         "comment": comment["id"],
         "commented_at": comment["created_at"],

@@ -12,6 +12,7 @@ from autofix_service.github.clone import Clone, Entry, GitError
 
 #: Of all the files that one patch edits, together. They are read outside the sandbox.
 _LARGEST_FIX = 32 * 2**20
+_FROM_THE_BASE = "it changes lines that only the base branch has, so merge that branch first"
 
 
 class NoFix(Exception):
@@ -20,7 +21,7 @@ class NoFix(Exception):
 
 @dataclass(frozen=True)
 class Fix:
-    #: The git tree of the head once it is mended. Equal trees are equal fixes.
+    #: The git tree once it is mended. Equal trees are equal fixes.
     tree: str
     #: Each changed file, before and after.
     files: dict[str, tuple[bytes, bytes]]
@@ -67,4 +68,27 @@ def combine(clone: Clone, fixes: Iterable[Fix]) -> Fix:
                 files[path] = (old, clone.merge(files[path][1], old, new) if path in files else new)
             except GitError:
                 raise NoFix("the commands' patches change the same lines differently") from None
-    return Fix(clone.with_files({path: new for path, (_, new) in files.items()}), files)
+    return _of_files(clone, clone.merged, files)
+
+
+def onto_the_head(clone: Clone, fix: Fix) -> Fix:
+    """The edits to the head after which its merge into the base is the one that was verified."""
+    files = {}
+    for path, (merged, mended) in fix.files.items():
+        entry = clone.head_files.get(path)
+        if entry is None or not entry.is_regular or entry.size > _LARGEST_FIX:
+            raise NoFix(_FROM_THE_BASE)
+        own = clone.read(entry)
+        try:
+            edited = clone.merge(own, merged, mended)
+            merges_alike = clone.merge(edited, own, merged) == mended
+        except GitError:
+            raise NoFix(_FROM_THE_BASE) from None
+        if not merges_alike or edited == own:
+            raise NoFix(_FROM_THE_BASE)
+        files[path] = (own, edited)
+    return _of_files(clone, clone.head, files)
+
+
+def _of_files(clone: Clone, commit: str, files: dict[str, tuple[bytes, bytes]]) -> Fix:
+    return Fix(clone.with_files(commit, {path: new for path, (_, new) in files.items()}), files)

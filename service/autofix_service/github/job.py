@@ -1,15 +1,17 @@
 """Check one commit of a pull request: fetch it, decide whether and what to run, and report."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal
 
 import autofix
 from autofix_service.github.client import Credentials
-from autofix_service.github.clone import Clone, GitError
+from autofix_service.github.clone import Clone, GitError, TooMuchToFetch
 from autofix_service.github.comments import read_summary
+from autofix_service.github.comparing import Comparison, is_in_the_base, with_the_change
+from autofix_service.github.engine import Command, Runner, inconclusive, report_of
 from autofix_service.github.events import Request
-from autofix_service.github.outcome import Outcome, Runner, examine, inconclusive
+from autofix_service.github.outcome import Outcome, examine
 from autofix_service.github.plan import Plan, make_plan
 from autofix_service.github.publish import Publisher
 from autofix_service.github.pull import Pull, Superseded, Tip
@@ -46,11 +48,17 @@ class Job:
             self.publish(self.examine(plan))
 
     def fetch(self) -> None:
+        tip = self.tip
         for attempt in range(1, _FETCH_ATTEMPTS + 1):
             try:
-                self.clone.fetch(self.pull.number, self.tip.base_branch)
-            except GitError:
-                if attempt == _FETCH_ATTEMPTS:
+                self.clone.fetch(
+                    self.pull.number,
+                    tip.base_branch,
+                    has_merge=bool(tip.is_mergeable),
+                    is_fork=tip.is_fork,
+                )
+            except GitError as error:
+                if attempt == _FETCH_ATTEMPTS or isinstance(error, TooMuchToFetch):
                     raise
                 self.credentials.renew()
                 self.pull.client.sleep(attempt)
@@ -80,21 +88,53 @@ class Job:
 
     def examine(self, plan: Plan) -> Outcome:
         self.say.start(self.tip.head)
+        clone, comparisons = self.clone, dict[Command, Comparison]()
         try:
-            with self.runner(self.clone, self._require_head) as engine:
-                outcome = examine(plan, self.clone, engine)
+            with self.runner(clone, clone.merged, self._require_head) as engine:
+                outcome = examine(plan, clone, engine)
+                for command, own in outcome.reports if clone.base else ():
+                    comparisons[command] = with_the_change(
+                        own, clone, engine, command, plan.options
+                    )
+            outcome = replace(outcome, comparisons=comparisons)
         except autofix.UsageError as error:
             outcome = Outcome(tuple((command, inconclusive(error)) for command in plan.commands))
+        outcome = replace(outcome, comparisons=self._with_the_base(outcome.comparisons, plan))
         self._require_head()
         return outcome
 
+    def _with_the_base(
+        self, comparisons: dict[Command, Comparison], plan: Plan
+    ) -> dict[Command, Comparison]:
+        wanted = [
+            command
+            for command, compared in comparisons.items()
+            if compared.needs_the_base and is_in_the_base(self.clone, command)
+        ]
+        if not wanted or self.clone.base is None:
+            return comparisons
+        try:
+            with self.runner(self.clone, self.clone.base, self._require_head) as engine:
+                reports = {command: report_of(engine, command, plan.options) for command in wanted}
+        except autofix.UsageError as error:
+            reports = dict.fromkeys(wanted, inconclusive(error))
+        return {
+            command: replace(compared, base=reports.get(command))
+            for command, compared in comparisons.items()
+        }
+
     def publish(self, outcome: Outcome) -> None:
-        self.say.outcome(self.tip.head, outcome, self.clone.files, self.tip.is_fork)
+        self.say.outcome(self.clone, outcome, self.tip.is_fork)
 
     def is_after_command(self, moment: datetime | None) -> bool:
         """GitHub's times are whole seconds, so a tie may have come after."""
         asked = self.request.commented_at
         return asked is not None and (moment is None or moment >= asked)
+
+    def has_changed_since_command(self, moment: datetime) -> bool:
+        """For the summary. A command in the second in which that appeared is an answer to it."""
+        asked = self.request.commented_at
+        return asked is not None and moment > asked
 
     def may_run(self, forks: Forks) -> bool:
         if not self.tip.is_fork or forks == "always":

@@ -1,34 +1,22 @@
-"""Run each command on the head, and settle on the one fix, if any, that holds for all of them."""
+"""Run each command, and settle on the one fix, if any, that holds for all of them."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Literal, Protocol
+from typing import Literal
 
 import autofix
 from autofix_service.github.clone import Clone
-from autofix_service.github.fixes import Fix, NoFix, combine, read_fix
+from autofix_service.github.comparing import Comparison
+from autofix_service.github.engine import Command, Engine, report_of
+from autofix_service.github.fixes import Fix, NoFix, combine, onto_the_head, read_fix
 from autofix_service.github.plan import Plan
 
-Command = tuple[str, ...]
 Verdict = Literal["healthy", "broken", "inconclusive"]
 Reports = dict[Command, autofix.Report]
 
 #: The engine gives no others. A forged report could, and each choice can cost runs.
 _NUMBERS = (1, 2, 3)
-
-
-class Engine(Protocol):
-    def __call__(
-        self, command: Command, options: autofix.Options, patch: bytes | None = None
-    ) -> autofix.Report:
-        """`autofix.fix`, or with a patch `autofix.check_patch`, on the head's files."""
-
-
-#: Lays out the head's files and runs autofix there. The second argument raises Superseded once
-#: the result is no longer wanted.
-Runner = Callable[[Clone, Callable[[], None]], AbstractContextManager[Engine]]
 
 
 @dataclass(frozen=True)
@@ -41,6 +29,8 @@ class Outcome:
     left_out: str = ""
     #: The fix that each of the reports' choices makes, by its number.
     choices: dict[int, Fix] = field(default_factory=dict)
+    #: Empty if GitHub has no merge of the pull request, so that its head ran alone.
+    comparisons: dict[Command, Comparison] = field(default_factory=dict)
 
     @property
     def has_question(self) -> bool:
@@ -50,6 +40,30 @@ class Outcome:
     def fails_strictly(self) -> bool:
         """Whether `strict` makes a failure of a run that has only warnings."""
         return any(report.status == "healthy" and report.exit_code for _, report in self.reports)
+
+    @property
+    def newly_crashes(self) -> bool:
+        return any(compared.newly_crashes for compared in self.comparisons.values())
+
+    @property
+    def changes_learning(self) -> bool:
+        return any(compared.changes_learning for compared in self.comparisons.values())
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether something fails, and the base branch has all of that too."""
+        failing = [compared for compared in self.comparisons.values() if compared.is_failing]
+        return bool(failing) and all(compared.is_inherited for compared in failing)
+
+    @property
+    def is_to_blame(self) -> bool:
+        """Whether the pull request brings in something that fails."""
+        fails = self.verdict == "broken" or self.fails_strictly
+        return self.newly_crashes or (fails and not self.is_inherited)
+
+    @property
+    def is_worth_a_comment(self) -> bool:
+        return self.verdict == "broken" or self.newly_crashes or self.changes_learning
 
     def answered(self, number: int) -> "Outcome":
         """The outcome once that choice is taken."""
@@ -64,19 +78,12 @@ class Outcome:
         return "healthy" if statuses == {"healthy"} else "inconclusive"
 
 
-def inconclusive(reason: object) -> autofix.Report:
-    return autofix.Report(status="inconclusive", summary=str(reason))
-
-
 def examine(plan: Plan, clone: Clone, engine: Engine) -> Outcome:
     @cache
     def run(command: Command, patch: bytes | None = None) -> autofix.Report:
-        try:
-            return engine(command, plan.options, patch)
-        except autofix.UsageError as error:
-            return inconclusive(error)
+        return report_of(engine, command, plan.options, patch)
 
-    reports = {command: run(command).masked() for command in plan.commands}
+    reports = {command: run(command) for command in plan.commands}
     fixes: dict[int | None, Fix | None] = {}
     withheld = ""
     try:
@@ -152,7 +159,7 @@ def _whole_fix(
             continue
         if not _holds(check(command, clone.diff(whole.tree)), report):
             raise NoFix("the patch did not pass verification under every command")
-    return whole
+    return onto_the_head(clone, whole)
 
 
 def _holds(checked: autofix.Report, own: autofix.Report) -> bool:

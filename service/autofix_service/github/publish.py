@@ -1,24 +1,20 @@
 """Tell a pull request what was found on one commit: check run, suggestions and summary."""
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from autofix_service.github import wording
 from autofix_service.github.checks import Annotation, Check, Conclusion, annotate
 from autofix_service.github.client import Forbidden
+from autofix_service.github.clone import Clone
 from autofix_service.github.comments import reply, write_summary
 from autofix_service.github.events import Request
-from autofix_service.github.outcome import Outcome, Verdict
+from autofix_service.github.outcome import Outcome
+from autofix_service.github.placing import HeadLines
 from autofix_service.github.pull import Pull
 from autofix_service.github.review import set_suggestions
 from autofix_service.github.suggestions import suggest
-
-_CONCLUSIONS: dict[Verdict, Conclusion] = {
-    "healthy": "success",
-    "broken": "failure",
-    "inconclusive": "neutral",
-}
 
 #: Told of a request and its commit before a check run is left in progress. It must see to it that
 #: the run is closed even if this process dies.
@@ -75,12 +71,14 @@ class Publisher:
             check.complete(conclusion, title, text, annotations or [])
         self.result.conclusion, self.result.text = conclusion, f"## {title}\n\n{text}"
 
-    def outcome(self, head: str, outcome: Outcome, files: Container[str], is_fork: bool) -> None:
-        self.result.outcome = outcome
+    def outcome(self, clone: Clone, outcome: Outcome, is_fork: bool) -> None:
+        self.result.outcome, head = outcome, clone.head
         text = wording.details(outcome)
         try:
-            if outcome.verdict == "broken":
+            if outcome.verdict == "broken" or outcome.newly_crashes:
                 text = self._offer(head, outcome, text, is_fork)
+            elif outcome.changes_learning:
+                self.retire(head, f"{text}\n\n{_footer(head)}", outcome)
             elif outcome.verdict == "healthy":
                 lead = f"**Resolved.** autofix finds no autograd fault in {head}."
                 self.retire(head, lead, outcome)
@@ -88,8 +86,8 @@ class Publisher:
                 lead = f"**Not known to be resolved.** autofix could not check all of {head}."
                 self.retire(head, f"{lead}\n\n{text}", outcome)
         finally:
-            conclusion = "failure" if outcome.fails_strictly else _CONCLUSIONS[outcome.verdict]
-            self.conclude(head, conclusion, wording.title(outcome), text, annotate(outcome, files))
+            annotations = annotate(outcome, HeadLines(clone).place)
+            self.conclude(head, _conclusion(outcome), wording.title(outcome), text, annotations)
 
     def not_run(self, head: str, title: str, reason: str) -> None:
         self.retire(head, f"**Out of date.** autofix has not checked {head}.\n\n{reason}")
@@ -98,7 +96,7 @@ class Publisher:
     def retire(
         self, head: str, text: str, outcome: Outcome | None = None, applied: int | None = None
     ) -> None:
-        """Take back what was offered for an earlier commit. Posts nothing new."""
+        """Take back what was offered for an earlier commit, and put `text` in the summary."""
         with self._if_allowed():
             set_suggestions(self._pull, head, [])
             write_summary(self._pull, text, head, outcome, applied)
@@ -114,13 +112,14 @@ class Publisher:
         suggested = False
         with self._if_allowed():
             suggestions = suggest(outcome.fix, self._pull.diffs) if outcome.fix else []
-            suggested = set_suggestions(self._pull, head, suggestions)
+            suggested = set_suggestions(self._pull, head, suggestions, wording.reason(outcome))
         offer = wording.offer(outcome, suggested=suggested, is_fork=is_fork)
         text = f"{details}\n\n{offer}".rstrip()
-        footer = f"Checked {head}. Comment `/autofix` to check again."
         with self._if_allowed():
-            write_summary(self._pull, f"{text}\n\n{footer}", head, outcome)
-        return text
+            write_summary(self._pull, f"{text}\n\n{_footer(head)}", head, outcome)
+            return text
+        # With no summary, there is nothing that a command could take up.
+        return f"{details}\n\n{wording.offer_without_commands(outcome)}".rstrip()
 
     @contextmanager
     def _if_allowed(self) -> Iterator[None]:
@@ -128,3 +127,13 @@ class Publisher:
             yield
         except Forbidden as error:
             self.result.refused.append(str(error))
+
+
+def _footer(head: str) -> str:
+    return f"Checked {head}. Comment `/autofix` to check again."
+
+
+def _conclusion(outcome: Outcome) -> Conclusion:
+    if outcome.is_to_blame:
+        return "failure"
+    return "success" if outcome.verdict == "healthy" and not outcome.fails_strictly else "neutral"

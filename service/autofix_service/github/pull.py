@@ -1,6 +1,7 @@
 """What GitHub says about one pull request."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -20,6 +21,8 @@ class Tip:
 
     is_open: bool
     head: str
+    #: Whether GitHub could merge the head into the base. None until it has tried.
+    is_mergeable: bool | None
     branch: str
     base_branch: str
     clone_url: str
@@ -46,6 +49,7 @@ class Pull:
         return Tip(
             is_open=pull["state"] == "open",
             head=pull["head"]["sha"],
+            is_mergeable=pull["mergeable"],
             branch=pull["head"]["ref"],
             base_branch=pull["base"]["ref"],
             clone_url=base["clone_url"],
@@ -74,6 +78,13 @@ class Pull:
             if error.status == 404:
                 return False
             raise
+
+    def react(self, comment: int) -> None:
+        """Show that a command was seen. GitHub counts a second one as the first."""
+        path = f"{self.repository_path}/issues/comments/{comment}/reactions"
+        # It is a courtesy, and its comment may be gone.
+        with suppress(GitHubError):
+            self.client.send("POST", path, {"content": "eyes"})
 
     def own_comments(self, path: str, marker: str) -> list[Any]:
         """The bot's comments that begin with `marker`. Anyone can type a marker."""

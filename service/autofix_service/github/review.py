@@ -16,9 +16,10 @@ _MARKER = "<!-- autofix:suggestion -->"
 _WITHDRAWN = "This suggestion is no longer on offer. See autofix's summary comment."
 
 
-def set_suggestions(pull: Pull, head: str, suggestions: list[Suggestion]) -> bool:
-    """Returns whether suggestions are now on offer."""
-    wanted = [_comment(one, part, len(suggestions)) for part, one in enumerate(suggestions, 1)]
+def set_suggestions(pull: Pull, head: str, suggestions: list[Suggestion], reason: str = "") -> bool:
+    """Returns whether suggestions are now on offer. `reason` is Markdown."""
+    parts = len(suggestions)
+    wanted = [_comment(one, part, parts, reason) for part, one in enumerate(suggestions, 1)]
     if not all(fits(comment["body"]) for comment in wanted):
         wanted = []
     live = _live(pull)
@@ -57,14 +58,14 @@ def _withdraw(pull: Pull, comment: Any) -> None:
     pull.write("PATCH", path, {"body": _WITHDRAWN})
 
 
-def _comment(suggestion: Suggestion, part: int, parts: int) -> dict[str, Any]:
+def _comment(suggestion: Suggestion, part: int, parts: int, reason: str) -> dict[str, Any]:
     lead = "This is the whole verified fix."
     if parts > 1:
         lead = (
             f"**Part {part} of {parts}.** The parts were verified only together: "
             "add them all to a batch, then commit it."
         )
-    body = f"{_MARKER}\n\n{lead}\n\n{fenced(suggestion.text, 'suggestion')}"
+    body = f"{_MARKER}\n\n{reason}\n\n{lead}\n\n{fenced(suggestion.text, 'suggestion')}"
     comment = {"path": suggestion.path, "line": suggestion.last, "side": "RIGHT", "body": body}
     if suggestion.first < suggestion.last:
         comment |= {"start_line": suggestion.first, "start_side": "RIGHT"}

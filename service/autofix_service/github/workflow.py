@@ -17,8 +17,8 @@ from autofix_service.github import open_checks, superseding
 from autofix_service.github.app import installed_bot
 from autofix_service.github.client import Unavailable
 from autofix_service.github.clone import Clone
+from autofix_service.github.engine import Command, Engine
 from autofix_service.github.events import Request
-from autofix_service.github.outcome import Command, Engine
 from autofix_service.github.settings import read_settings
 from autofix_service.github.webhook import WORKFLOW, workflow_id
 from autofix_service.sandbox.run import run_autofix
@@ -82,12 +82,16 @@ def close_lost_checks() -> None:
 
 @contextmanager
 def _sandbox(
-    request: Request, cancelled: Callable[[], bool], clone: Clone, require_head: Callable[[], None]
+    request: Request,
+    cancelled: Callable[[], bool],
+    clone: Clone,
+    commit: str,
+    require_head: Callable[[], None],
 ) -> Iterator[Engine]:
     settings, state = runtime.backend().settings, runtime.backend().state
     budget = Budget(settings)
     try:
-        for entry in clone.files.values():
+        for entry in clone.entries(commit).values():
             budget.spend(entry.size)
     except TooLarge as error:
         raise autofix.UsageError(str(error)) from None
@@ -119,5 +123,5 @@ def _sandbox(
 
     with runtime.scratch() as scratch:
         project = scratch / "project"
-        clone.export(project)
+        clone.export(commit, project)
         yield engine

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import autofix
 from autofix_service.github.clone import Clone, GitError, git
-from autofix_service.github.outcome import Command, Engine
+from autofix_service.github.engine import Command, Engine
 
 # The runner's own tokens, and the files through which a step changes the steps after it.
 _PRIVATE_NAME = re.compile(
@@ -35,8 +35,10 @@ class Workspace:
     warn: Callable[[str], None]
 
     @contextmanager
-    def __call__(self, clone: Clone, require_head: Callable[[], None]) -> Iterator[Engine]:
-        with self._head_files(clone) as folder:
+    def __call__(
+        self, clone: Clone, commit: str, require_head: Callable[[], None]
+    ) -> Iterator[Engine]:
+        with self._files(clone, commit) as folder:
 
             def engine(
                 command: Command, options: autofix.Options, patch: bytes | None = None
@@ -53,23 +55,23 @@ class Workspace:
             yield engine
 
     @contextmanager
-    def _head_files(self, clone: Clone) -> Iterator[Path]:
+    def _files(self, clone: Clone, commit: str) -> Iterator[Path]:
         """The job's own checkout if possible, as downloads and editable installs point into it."""
-        if self.folder and (original := self._switch(self.folder, clone)):
+        if self.folder and (original := self._switch(self.folder, clone, commit)):
             try:
                 yield self.folder
             finally:
                 try:
                     git(self.folder, "checkout", "--quiet", original, "--")
                 except GitError as error:
-                    self.warn(f"The workspace is left at the pull request's head: {error}")
+                    self.warn(f"The workspace is left at {commit}: {error}")
             return
-        with tempfile.TemporaryDirectory(prefix="autofix-head-") as scratch:
-            clone.export(Path(scratch, "project"))
+        with tempfile.TemporaryDirectory(prefix="autofix-commit-") as scratch:
+            clone.export(commit, Path(scratch, "project"))
             yield Path(scratch, "project")
 
-    def _switch(self, folder: Path, clone: Clone) -> str | None:
-        """Check out the head, and return what to go back to. None if that could lose anything."""
+    def _switch(self, folder: Path, clone: Clone, commit: str) -> str | None:
+        """Check out a commit, and return what to go back to. None if that could lose anything."""
         if not (folder / ".git").exists():
             return None
 
@@ -86,11 +88,11 @@ class Workspace:
                 raise GitError("tracked files have been changed")
             original = ask("branch", "--show-current") or ask("rev-parse", "HEAD")
             depth = ["--depth=1"] if ask("rev-parse", "--is-shallow-repository") == "true" else []
-            source = (clone.remote.url, clone.head)
+            source = (clone.remote.url, commit)
             git(folder, "fetch", "--quiet", "--no-tags", *depth, "--", *source, remote=clone.remote)
-            switch = ("checkout", "--quiet", "--no-overwrite-ignore", "--detach", clone.head)
+            switch = ("checkout", "--quiet", "--no-overwrite-ignore", "--detach", commit)
             git(folder, *switch, remote=clone.remote)
         except GitError as error:
-            self.warn(f"Running in a fresh copy of the head, not in the workspace: {error}")
+            self.warn(f"Running in a fresh copy, not in the workspace: {error}")
             return None
         return original

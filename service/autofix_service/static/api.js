@@ -32,21 +32,27 @@ export function isOver(state) {
   return state !== "queued" && state !== "running";
 }
 
-/** Yield a job's events until it ends, picking up again after a restart of the service. */
+/** Failures in a row, a second apart, after which the service is not just restarting. */
+const PATIENCE = 5;
+
+/** Yield a job's events until it ends or is deleted, and wait for a service that is away. */
 export async function* events(id, signal) {
   let last = "0";
+  let failures = 0;
   for (;;) {
     try {
       const response = await call(`/${id}/events`, { signal, headers: { "Last-Event-ID": last } });
       for await (const event of parse(response)) {
+        failures = 0;
         last = event.id ?? last;
         const data = JSON.parse(event.data);
         yield data;
         if (data.state && isOver(data.state)) return;
       }
     } catch (error) {
+      if (error.status === 404) return yield { state: "deleted" };
       if (signal.aborted || error.status < 500) throw error;
-      yield { state: "reconnecting" };
+      yield { state: ++failures < PATIENCE ? "reconnecting" : "unknown" };
     }
     await pause(1000);
   }

@@ -15,6 +15,12 @@ $("token").oninput = () => {
   else leaveJob();
 };
 $("token").onchange = guarded(() => $("job").hidden && follow());
+$("token").onkeydown = (event) => {
+  // Enter would send the form, which has no script yet.
+  if (event.key !== "Enter") return;
+  event.preventDefault();
+  $("source").focus();
+};
 window.onhashchange = guarded(follow);
 
 $("token").value = recall("token") ?? "";

@@ -56,6 +56,6 @@ export function showDiff(diff) {
     return { "+": "added", "-": "removed" }[line[0]] ?? "";
   };
   const lines = diff.replace(/\r?\n$/, "").split(/\r?\n/);
-  const rows = lines.map((line) => el("div", { class: `line ${kind(line)}` }, line || " "));
+  const rows = lines.map((line) => el("div", { class: `line ${kind(line)}` }, el("span", {}, line || " ")));
   return el("figure", { class: "code diff" }, scroller(rows));
 }

@@ -7,8 +7,11 @@ function typeOf(schema) {
     const name = schema.$ref.split("/").pop();
     return el("a", { href: `#${name}` }, name);
   }
-  if (schema.anyOf) return schema.anyOf.map((one, index) => [index ? " | " : "", typeOf(one)]);
+  if (schema.anyOf && !schema.properties) return schema.anyOf.map((one, index) => [index ? " | " : "", typeOf(one)]);
   if (schema.enum) return schema.enum.join(" | ");
+  if ("const" in schema) return String(schema.const);
+  if (schema.prefixItems) return ["[", schema.prefixItems.map((one, index) => [index ? ", " : "", typeOf(one)]), "]"];
+  if (schema.additionalProperties?.type) return ["object of ", typeOf(schema.additionalProperties)];
   if (schema.items) return ["list of ", typeOf(schema.items)];
   return schema.format ?? schema.type ?? "";
 }
@@ -24,13 +27,14 @@ function fields({ properties = {}, required = [] }) {
   return Object.entries(properties).map(([key, s]) => [name(key), typeOf(s), s.description]);
 }
 
-function operation(path, method, { description, security, parameters = [], requestBody, responses }) {
+function operation(path, method, details) {
+  const { operationId, description, security, parameters = [], requestBody, responses } = details;
   const bodies = Object.entries(requestBody?.content ?? {});
   const answer = ([status, { description, content = {} }]) => {
     const types = Object.entries(content).map(([kind, { schema }]) => typeOf(schema ?? {}) || kind);
     return [status, types, description];
   };
-  return card(
+  const section = card(
     el("code", {}, `${method.toUpperCase()} ${path}`),
     el("p", {}, prose(description), security && " Needs a bearer token."),
     table([
@@ -39,10 +43,13 @@ function operation(path, method, { description, security, parameters = [], reque
       ...Object.entries(responses).map(answer),
     ]),
   );
+  section.id = operationId;
+  return section;
 }
 
 function model([name, schema]) {
-  const section = card(name, el("p", {}, prose(schema.description)), table(fields(schema)));
+  const content = schema.properties ? table(fields(schema)) : el("p", {}, typeOf(schema));
+  const section = card(name, el("p", {}, prose(schema.description)), content);
   section.id = name;
   return section;
 }
@@ -53,3 +60,5 @@ const operations = Object.entries(paths).flatMap(([path, methods]) =>
 );
 const models = Object.entries(components.schemas).map(model);
 document.getElementById("reference").append(...operations, ...models);
+// The browser looked for the anchor before there was anything on the page.
+document.getElementById(decodeURIComponent(location.hash.slice(1)))?.scrollIntoView();

@@ -2,13 +2,16 @@
 
 import { json } from "./api.js";
 import { $, labelOf, reveal } from "./dom.js";
-import { clearPicked, hasPicked, readPicked } from "./picked.js";
+import { clearPicked, hasPicked, mayHold, readPicked, suggestScripts } from "./picked.js";
 import { guarded, Refusal } from "./problem.js";
 import { keepSources, readSources } from "./sources.js";
 import { recall, remember } from "./storage.js";
 
 const DRAFTED = ["source", "run", "patch"];
 const FILE_HEADER = /^(?:diff --git .*\n(?:index .*\n)?)?--- .*\n\+\+\+ "?([^\t"\n]*).*\n(?=@@)/gm;
+
+/** A text area turns CRLF into LF, and a patch applies only to a file with its own line endings. */
+let pastedWithCrlf = false;
 
 /** Split a command into what follows `python`, with quotes as in a shell. */
 function words(command) {
@@ -29,7 +32,7 @@ function withNewline(text) {
 /** A pasted script has no name, so it takes the command's or the diff's, and the diff follows it. */
 function namePasted(run, fix) {
   const headers = [...fix.matchAll(FILE_HEADER)];
-  const inDiff = headers.length === 1 && headers[0][1].match(/[^/\\]+\.py(?=\s|$)/)?.[0];
+  const inDiff = headers.length === 1 && !hasPicked() && headers[0][1].match(/[^/\\]+\.py(?=\s|$)/)?.[0];
   const name = run.find((word) => /^[^-].*\.py$/.test(word)) || inDiff || "train.py";
   if (headers.length !== 1) return [name, fix];
   return [name, fix.replace(FILE_HEADER, () => `--- a/${name}\t\n+++ b/${name}\t\n`)];
@@ -43,18 +46,27 @@ function requireValid() {
   throw new Refusal(`${labelOf(field)}: ${field.validationMessage}`);
 }
 
+function pastedName() {
+  return namePasted(words($("run").value), $("judge").checked ? $("patch").value : "")[0];
+}
+
+function sendsPaste() {
+  return !hasPicked() || (!$("with-paste").hidden && $("send-paste").checked);
+}
+
 async function compose() {
   const run = words($("run").value);
   let fix = $("judge").checked ? withNewline($("patch").value) : "";
-  let files;
-  if (hasPicked()) {
-    files = await readPicked(() => $("form").requestSubmit());
-    if (!files.length) throw new Refusal("The folder holds no file to send.");
-  } else {
-    let path;
-    [path, fix] = namePasted(run, fix);
-    files = [{ path, file: new Blob([withNewline($("source").value)]) }];
+  let files = await readPicked(() => $("form").requestSubmit());
+  if (sendsPaste()) {
+    const [path, renamedFix] = namePasted(run, fix);
+    // A diff of one of the other files keeps its name.
+    if (!files.some((other) => fix.includes(other.path))) fix = renamedFix;
+    const source = withNewline($("source").value).replaceAll("\n", pastedWithCrlf ? "\r\n" : "\n");
+    files = [...files.filter((other) => other.path !== path), { path, file: new Blob([source]) }];
+    if (!run.length || run[0].startsWith("--")) run.unshift(path);
   }
+  if (!files.length) throw new Refusal("The folder holds no file to send.");
   const options = {
     steps: $("steps").valueAsNumber || undefined,
     timeout: $("timeout").valueAsNumber || undefined,
@@ -96,7 +108,7 @@ async function submit(event) {
 
 async function useExample() {
   const example = await (await fetch("static/example.py.txt")).text();
-  const own = { source: $("source").value, run: $("run").value };
+  const own = { source: $("source").value, run: $("run").value, crlf: pastedWithCrlf };
   const isOwn = own.source.trim() && own.source !== example;
   load({ source: example, run: "" }, isOwn ? [...setAside(), own] : setAside());
 }
@@ -110,7 +122,8 @@ function setAside() {
   return JSON.parse(recall("set aside") ?? "[]");
 }
 
-function load({ source, run }, others) {
+function load({ source, run, crlf = false }, others) {
+  pastedWithCrlf = crlf;
   remember("set aside", JSON.stringify(others));
   clearPicked();
   $("source").value = source;
@@ -122,12 +135,29 @@ function load({ source, run }, others) {
 function changed() {
   const judging = $("judge").checked;
   const draft = Object.fromEntries(DRAFTED.map((id) => [id, $(id).value]));
-  remember("draft", JSON.stringify({ ...draft, judging }));
+  remember("draft", JSON.stringify({ ...draft, judging, crlf: pastedWithCrlf }));
+  $("with-paste").hidden = !$("source").value.trim();
+  $("paste-name").textContent = pastedName();
+  $("source").hidden = $("source").disabled = !sendsPaste();
+  suggestScripts(sendsPaste());
   $("own-fix").hidden = $("patch").disabled = !judging;
   $("submit").textContent = judging ? "Give the verdict" : "Find the fault";
   $("restore").hidden = !setAside().length;
   const set = [...$("options").querySelectorAll("input, select")].filter(isSet);
   $("changed").textContent = set.length ? `(${set.length} set)` : "";
+}
+
+/** The pasted script stays, unless the files bring the script to run themselves. */
+function pickedChanged() {
+  $("send-paste").checked = !mayHold(pastedName());
+  changed();
+}
+
+function notePaste({ clipboardData }) {
+  const text = clipboardData.getData("text/plain");
+  const { selectionStart, selectionEnd, value } = $("source");
+  const replacesAll = selectionEnd - selectionStart >= value.trim().length;
+  if (replacesAll) pastedWithCrlf = text.includes("\r\n");
 }
 
 function isSet(field) {
@@ -138,9 +168,13 @@ function isSet(field) {
 const draft = JSON.parse(recall("draft") ?? "{}");
 for (const id of DRAFTED) $(id).value = draft[id] ?? "";
 $(draft.judging ? "judge" : "fix").checked = true;
-changed();
+pastedWithCrlf = draft.crlf ?? false;
+pickedChanged();
 
 $("form").oninput = changed;
+$("form").addEventListener("picked", pickedChanged);
+$("run").onchange = () => mayHold(pastedName()) && pickedChanged();
+$("source").onpaste = notePaste;
 $("form").onsubmit = guarded(submit);
 $("example").onclick = guarded(useExample);
 $("restore").onclick = restore;

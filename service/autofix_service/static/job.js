@@ -1,6 +1,6 @@
 // One job, followed from the queue to its report.
 
-import { advised, ownAdvice } from "./advice.js";
+import { showAdvice } from "./advice.js";
 import { call, events, isOver, json, pause } from "./api.js";
 import { $, card, el, prose } from "./dom.js";
 import { listJobs, outcomeOf } from "./list.js";
@@ -11,6 +11,12 @@ import { forgetSources, sourcesOf } from "./sources.js";
 const VERDICTS = {
   accepted: "Your fix passed verification",
   rejected: "Your fix failed verification",
+};
+/** States that the page concludes for itself, as the service cannot tell of them. */
+const CONCLUDED = {
+  reconnecting: "",
+  unknown: "The service cannot be reached. This page shows the job again once it is back.",
+  deleted: "This job was deleted, or has expired.",
 };
 let watching = new AbortController();
 
@@ -51,7 +57,8 @@ export async function follow() {
   }
   for await (const { state, message } of events(id, signal)) {
     if (!state) $("progress").append(el("li", {}, prose(message)));
-    else if (!isOver(state) || state === "reconnecting") showState(state);
+    else if (!isOver(state) || state in CONCLUDED) showState(state, CONCLUDED[state]);
+    if (state === "deleted") return listJobs();
     if (state === "running") listJobs(id).catch(() => {});
     $("progress").scrollTop = $("progress").scrollHeight;
   }
@@ -62,9 +69,9 @@ export async function follow() {
 function showEnding(job) {
   const { id, mode, report, error } = job;
   showVerdict(mode, VERDICTS[job.status] ?? "There is no verdict on your fix");
-  showState(outcomeOf(job), report?.question || report?.summary);
+  showState(outcomeOf(job), report?.question || report?.summary, report?.next);
   $("steps-taken").open = false;
-  if (error) $("report").append(card("Why it failed", el("pre", {}, advised(error)), ownAdvice(error)));
+  if (error) $("report").append(card("Why it failed", el("pre", {}, error)));
   if (report) $("report").append(...showReport(job, sourcesOf(id)));
   bringIntoView();
 }
@@ -74,11 +81,12 @@ function showVerdict(mode, text) {
   $("verdict").hidden = mode !== "judge";
 }
 
-function showState(state, summary = "") {
+function showState(state, summary = "", next = []) {
   $("state").textContent = state;
   $("state").className = `badge ${state}`;
-  $("summary").replaceChildren(...advised(summary), ...ownAdvice(summary));
+  $("summary").replaceChildren(...prose(summary), ...showAdvice(next));
   $("cancel").hidden = isOver(state) && state !== "reconnecting";
+  $("actions").hidden = state === "deleted" || state === "unknown";
   if (state !== "queued") $("unserved").hidden = true;
   $("empty").hidden = true;
   $("job").hidden = false;
@@ -116,7 +124,9 @@ async function erase() {
   const id = currentJob();
   // Otherwise the job's own stream would report it as missing.
   watching.abort();
-  await call(`/${id}`, { method: "DELETE" });
+  await call(`/${id}`, { method: "DELETE" }).catch((error) => {
+    if (error.status !== 404) throw error; // another tab was quicker
+  });
   forgetSources(id);
   leaveJob();
   await listJobs();

@@ -1,13 +1,15 @@
 // The token's jobs, newest first.
 
-import { json } from "./api.js";
+import { isOver, json } from "./api.js";
 import { $, el } from "./dom.js";
 import { guarded } from "./problem.js";
 
 const FIRST = 10;
 const MORE = 50;
 const LARGEST_PAGE = 200;
+const MILLISECONDS_TO_REFRESH = 2000;
 let wanted = FIRST;
+let shownJobs = [];
 let current;
 /** Counts listings, so that a late answer, perhaps to another token, is dropped. */
 let latest = 0;
@@ -30,7 +32,7 @@ export async function listJobs(shown) {
     jobs.push(...page.jobs);
     next = page.next;
   } while (next && jobs.length < wanted);
-  $("jobs").replaceChildren(...jobs.map(entry));
+  draw(jobs);
   $("older").hidden = !next;
   $("recent").hidden = !jobs.length;
 }
@@ -38,8 +40,25 @@ export async function listJobs(shown) {
 export function clearJobs() {
   latest++;
   wanted = FIRST;
-  $("jobs").replaceChildren();
+  draw([]);
   $("recent").hidden = true;
+}
+
+let drawn = "";
+
+/** Drawing the same list again would take the focus from a link in it. */
+function draw(jobs) {
+  shownJobs = jobs;
+  const wantedNow = JSON.stringify([jobs, current]);
+  if (wantedNow !== drawn) $("jobs").replaceChildren(...jobs.map(entry));
+  drawn = wantedNow;
+}
+
+/** Only the job that is open has a stream of events, so the others are asked for. */
+function refresh() {
+  const isOpen = ({ state }) => !isOver(state) || state === "unknown";
+  if (document.hidden || !shownJobs.some(isOpen)) return;
+  listJobs(current).catch(() => draw(shownJobs.map((job) => (isOpen(job) ? { ...job, state: "unknown" } : job))));
 }
 
 function entry(job) {
@@ -58,3 +77,6 @@ $("older").onclick = guarded(() => {
   wanted += MORE;
   return listJobs(current);
 });
+setInterval(refresh, MILLISECONDS_TO_REFRESH);
+// Another tab may have sent or deleted a job meanwhile.
+window.onfocus = () => shownJobs.length && listJobs(current).catch(() => {});

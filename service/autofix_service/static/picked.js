@@ -2,14 +2,18 @@
 
 import { $, el } from "./dom.js";
 import { guarded, Refusal } from "./problem.js";
+import { recall, remember } from "./storage.js";
 
 const SKIPPED = new Set([".git", ".ipynb_checkpoints", ".mypy_cache", "__pycache__", "node_modules"]);
 /** What marks a folder as a virtual or conda environment. */
 const ENVIRONMENT_MARKS = ["pyvenv.cfg", "conda-meta"];
 const MOST_SUGGESTED = 200;
 
-/** By name: { isFolder, read, chooser }. `read` gives each file as { path, file }. */
-const picked = new Map();
+/**
+ * By name: { isFolder, read, chooser, paths }. `read` gives each file as { path, file }. A page
+ * loses its files when it is reloaded, so what was picked before that has only its name.
+ */
+const picked = new Map(JSON.parse(recall("picked") ?? "[]").map((name) => [name, {}]));
 /** What to do once the user has chosen a changed file again. */
 let afterChoosing = null;
 
@@ -19,8 +23,29 @@ export function hasPicked() {
 
 export function clearPicked() {
   picked.clear();
-  $("scripts").replaceChildren();
   show();
+}
+
+/** Whether the picked files hold a script with this path, or may do: an archive or a notebook. */
+export function mayHold(path) {
+  const isClosed = (name) => /\.(zip|tar|tgz|tbz2|txz|tar\.\w+|ipynb)$/i.test(name);
+  const holds = ({ isFolder, paths = [] }) =>
+    paths.some((own) => own === path || (isFolder && withoutTop(own) === path));
+  return [...picked].some(([name, item]) => isClosed(name) || holds(item));
+}
+
+function withoutTop(path) {
+  return path.slice(path.indexOf("/") + 1);
+}
+
+/** Offer each script as a command. `isBesidePaste`: a pasted script is sent along with them. */
+export function suggestScripts(isBesidePaste) {
+  const items = [...picked.values()];
+  const runsInside = items.length === 1 && items[0].isFolder && !isBesidePaste;
+  const paths = items.flatMap(({ paths = [] }) => (runsInside ? paths.map(withoutTop) : paths));
+  const scripts = paths.filter((path) => /\.(py|ipynb)$/.test(path)).slice(0, MOST_SUGGESTED);
+  const quoted = (path) => (/\s/.test(path) ? `"${path}"` : path);
+  $("scripts").replaceChildren(...scripts.map((path) => el("option", { value: quoted(path) })));
 }
 
 /**
@@ -32,6 +57,7 @@ export function clearPicked() {
 export async function readPicked(retry) {
   const all = [];
   for (const [name, { isFolder, read, chooser }] of picked) {
+    if (!read) throw new Refusal(`The reload lost ${name}. Add it again, or remove it.`);
     try {
       const files = await read();
       await Promise.all(files.map(({ file }) => file.slice(0, 1).arrayBuffer()));
@@ -49,27 +75,26 @@ export async function readPicked(retry) {
 async function add(name, item) {
   picked.set(name, item);
   show();
-  const files = await item.read();
-  item.count = files.length;
+  item.paths = (await item.read()).map(({ path }) => path);
   show();
-  const paths = files.map(({ path }) => path.slice(path.indexOf("/") + 1));
-  const scripts = paths.filter((path) => /\.(py|ipynb)$/.test(path)).slice(0, MOST_SUGGESTED);
-  $("scripts").append(...scripts.map((path) => el("option", { value: path })));
 }
 
+/** Draw the list, and tell the form that it has changed. */
 function show() {
-  const row = ([name, { isFolder, count }]) => {
+  const row = ([name, { isFolder, paths, read }]) => {
     const remove = el("button", { type: "button", class: "link remove", "aria-label": `Remove ${name}` });
     remove.onclick = () => {
       picked.delete(name);
       show();
     };
-    const files = count !== undefined && ` (${count} ${count === 1 ? "file" : "files"})`;
-    return el("li", { class: "row" }, el("span", {}, name, isFolder && ["/", files]), remove);
+    const files = paths && ` (${paths.length} ${paths.length === 1 ? "file" : "files"})`;
+    const lost = !read && el("span", { class: "warning" }, " was lost in the reload: add it again");
+    return el("li", { class: "row" }, el("span", {}, name, isFolder && ["/", files], lost), remove);
   };
   $("names").replaceChildren(...[...picked].map(row));
   $("chosen").hidden = !hasPicked();
-  $("source").hidden = $("source").disabled = hasPicked();
+  remember("picked", JSON.stringify([...picked.keys()]));
+  $("form").dispatchEvent(new Event("picked"));
 }
 
 async function readEntry(entry) {
@@ -138,6 +163,7 @@ for (const [button, chooser] of [[$("choose"), $("files")], [$("choose-folder"),
   };
   chooser.onchange = guarded(takeChosen);
 }
+show();
 $("clear").onclick = clearPicked;
 document.ondragover = (event) => {
   if (event.dataTransfer.types.includes("Files")) event.preventDefault();

@@ -1,6 +1,5 @@
 // A report as cards: what broke and where, what changes, and why the change can be trusted.
 
-import { advised, ownAdvice } from "./advice.js";
 import { agreementChart, graphChart } from "./charts.js";
 import { showDiff, showSource } from "./code.js";
 import { card, el, prose } from "./dom.js";
@@ -39,7 +38,7 @@ function showFinding(finding, sourceAt) {
         "details",
         {},
         el("summary", {}, el("b", {}, `${label}: `), prose(title)),
-        el("p", {}, advised(reason)),
+        el("p", {}, prose(reason)),
         diff && showDiff(diff),
       ),
     );
@@ -47,7 +46,7 @@ function showFinding(finding, sourceAt) {
     [el("span", { class: `badge ${finding.severity}` }, finding.rule), " ", prose(finding.message)],
     [...places].map(([place, spans]) => showSource(place, spans, finding.cause, sourceAt)),
     finding.fix && el("p", {}, el("b", {}, "Fix: "), prose(finding.fix)),
-    finding.notes.map((note) => el("p", { class: "muted" }, advised(note), ownAdvice(note))),
+    finding.notes.map((note) => el("p", { class: "muted" }, prose(note))),
     attempts("Rejected", finding.rejected),
     attempts("Also possible", finding.alternatives),
   );
@@ -64,7 +63,7 @@ function showProof({ summary, reference, checks, parameters, graph_sizes, change
       {},
       ran && el("b", { class: passed ? "good" : "bad" }, passed ? "✓ " : "✗ "),
       ran ? name : el("span", { class: "muted" }, `– ${name}: not run`),
-      detail && el("span", { class: "muted" }, ": ", advised(detail)),
+      detail && el("span", { class: "muted" }, ": ", prose(detail)),
     );
   return [
     el("p", {}, prose(summary)),
@@ -85,6 +84,6 @@ function showRun({ python, torch, device, passes, notes, held_back = [] }, judge
   const count = !judged && `backward passes completed before any edit: ${passes}`;
   const heldBack = held_back.length > 0 && `held back: ${held_back.join("; ")}`;
   const facts = [torch && `torch ${torch}`, device, count, heldBack, ...notes].filter(Boolean);
-  const parts = facts.map((fact, index) => [index > 0 && " · ", advised(fact)]);
+  const parts = facts.map((fact, index) => [index > 0 && " · ", prose(fact)]);
   return python && el("p", { class: "muted footnote" }, parts);
 }

@@ -21,7 +21,7 @@ export function showVitals({ trainable = 0, frozen = 0, loops = [], warnings = [
 
 function showLoop(loop) {
   const rate = loop.first_rate !== null && `, rate ${fromTo(loop.first_rate, loop.last_rate)}`;
-  const steps = `${loop.steps} ${loop.steps === 1 ? "step" : "steps"}`;
+  const steps = `${loop.steps_taken} ${loop.steps_taken === 1 ? "step" : "steps"}`;
   return [
     el("h3", {}, `${loop.optimizer}, ${steps}, loss ${fromTo(loop.first_loss, loop.last_loss)}`, rate),
     loop.losses.length > 1 && lossChart(loop.losses, loop.losses),

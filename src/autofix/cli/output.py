@@ -10,7 +10,7 @@ from typing import Literal
 
 from autofix.cli import streams
 from autofix.model.report import Report
-from autofix.report import wording
+from autofix.report import advice
 from autofix.report.formats import Format, render
 from autofix.report.merge import merge
 
@@ -40,7 +40,8 @@ def show(
         streams.emit(whole.patch)
         if several or whole.status not in ("fixable", "fixed"):
             streams.say(f"autofix: {whole.status}: {whole.summary}")
-        for remark in filter(None, (wording.question(whole), wording.warnings_left(whole))):
+        remarks = (*advice.sentences(whole), advice.question(whole), advice.on_warnings(whole))
+        for remark in filter(None, remarks):
             streams.say(remark)
     elif format == "text":
         from autofix.report import text

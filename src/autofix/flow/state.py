@@ -3,6 +3,8 @@
 from collections import Counter
 from functools import cached_property
 
+import libcst as cst
+
 from autofix.flow.carriers import Carriers
 from autofix.flow.graph import LAYERS, parameters, reach, sources, uses
 from autofix.model.trace import Node, Operation
@@ -132,6 +134,17 @@ class State(Carriers):
         """Whether it comes from the step just before, where earlier steps handed no graph on."""
         own = [made for made in self.reuse.passes if made.stack == self.fault.stack]
         return len(own) > 1 and own[-2].time < self.old[0].time
+
+    @property
+    def is_switched_on(self) -> bool:
+        """Whether a setting guards the store and nothing else, as `if self.stateful:` does."""
+        return any(
+            isinstance(names.value_of(store), cst.Name)
+            and isinstance(guard.test, cst.Attribute)
+            and self.code.body(guard) == [store]
+            for store in self.stores
+            for guard in self.code.enclosing(store, cst.If)[:1]
+        )
 
     @property
     def is_revisited(self) -> bool:

@@ -41,6 +41,8 @@ def _for_carrying(state: State) -> Iterator[Evidence]:
         yield decides(Effect.SAME, "each batch starts where the last one ended")
     elif state.fault.streams and order is not Order.PICKED:
         yield decides(Effect.SAME, "each step's data are computed from the last step's")
+    if state.is_switched_on:
+        yield decides(Effect.SAME, "a setting of the script's turns the carrying on")
     if state.is_cut_in_part:
         yield decides(Effect.SAME, "the script detaches other state between the steps")
 

@@ -11,7 +11,7 @@ from IPython.display import display
 from autofix.cli import progress as terminal
 from autofix.cli.arguments import Request
 from autofix.model.report import Report
-from autofix.report import diffs, html, text, wording
+from autofix.report import advice, diffs, html, text, wording
 from autofix.report.formats import render
 
 
@@ -60,19 +60,21 @@ def show(report: Report, request: Request, mended: dict[int, str]) -> None:
     elif request.format != "text":
         print(render(report, request.format), end="")
     else:
-        advice = list(_advice(report, request, mended))
+        how_to_take = list(_how_to_take(report, request, mended))
         if mended:  # No cell is ever written.
             report = replace(report, status="fixable")
-        plain = text.render(report, advice=advice).rstrip("\n")
-        display({"text/plain": plain, "text/html": html.render(report, advice, mended)}, raw=True)
+        plain = text.render(report, how_to_take=how_to_take).rstrip("\n")
+        display(
+            {"text/plain": plain, "text/html": html.render(report, how_to_take, mended)}, raw=True
+        )
 
 
-def _advice(report: Report, request: Request, mended: dict[int, str]) -> Iterator[str]:
+def _how_to_take(report: Report, request: Request, mended: dict[int, str]) -> Iterator[str]:
     names = map(diffs.diff_name, diffs.file_diffs(report.diff))
     files = ", ".join(name for name in names if name != wording.KERNEL_CELLS)
     if report.question and report.choices:
         again = "again with --apply" if request.command else "%autofix"
-        yield wording.how_to_choose(report, again)
+        yield advice.how_to_choose(report, again)
     if files and report.status == "fixable":
         yield f"Run again with --apply to write {files}."
     if files and report.status == "fixed":

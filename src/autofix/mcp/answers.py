@@ -2,17 +2,29 @@
 
 from typing import Any
 
+from autofix.model.advice import Action
 from autofix.model.report import Choice, Finding, Location, Report
 from autofix.report import vitals, wording
 
 _TRACEBACK_LINES = 15
-_NEXT = {
-    "fixable": "Call apply_fix with the same arguments to write this patch.",
-    "unfixed": "Write a patch that mends the cause, and call check_patch with it.",
-    "rejected": "Meet the objections with a new patch of the original; call check_patch again.",
-    "accepted": "Nothing was written: make this edit yourself, unless the files hold it already.",
+_NEXT: dict[Action, str] = {
+    "apply": "Call apply_fix with the same arguments to write this patch.",
+    "choose": "Decide from the source or ask the user, then call apply_fix with `choose`.",
+    "judge-a-fix": "Write a patch that mends the cause, and call check_patch with it.",
+    "revise-the-patch": "Meet the objections with a new patch of the original; call check_patch "
+    "again.",
+    "review-the-patch": "Take out what the run cannot vouch for and call check_patch again, or "
+    "ask the user whether it is meant.",
+    "mend-the-script": "Mend what the summary names, or give a command that trains; call again.",
+    "mend-warnings": "Set `unsafe_fixes` to get a patch for the warnings too.",
+    "watch-longer": "Set `until_error` to watch to the end.",
+    "watch-fewer-steps": "With `steps` set to {}, the run ends before that.",
+    "allow-more-time": "Call again with a longer `timeout`.",
+    "add-a-module": "Install {}, or name another interpreter as `python`; call again.",
+    "give-arguments": "Put the script's arguments into `command`; call again.",
+    "allow-network": "Give a command that sends nothing. Only the user can allow it to send.",
 }
-_ANSWER_THE_QUESTION = "Decide from the source or ask the user, then call apply_fix with `choose`."
+_ACCEPTED = "Nothing was written: make this edit yourself, unless the files hold it already."
 
 
 def answer(report: Report, *, own_patch: bool = False) -> dict[str, Any]:
@@ -20,6 +32,8 @@ def answer(report: Report, *, own_patch: bool = False) -> dict[str, Any]:
     report = report.masked()
     proof = report.verification
     verdict = ": ".join(filter(None, (wording.verdict(report), wording.evidence(report))))
+    steps = [_ACCEPTED] if report.status == "accepted" else []
+    steps += [_NEXT[step.action].format(step.subject) for step in report.next_steps]
     return _without_blanks(
         status=report.status,
         summary=report.summary,
@@ -33,14 +47,12 @@ def answer(report: Report, *, own_patch: bool = False) -> dict[str, Any]:
         trains_like_choice=proof.choice,
         question=report.question,
         choices=[_choice(each) for each in wording.other_choices(report)],
-        warnings=wording.warnings_left(report).replace("--unsafe-fixes", "`unsafe_fixes`"),
+        warnings=wording.warnings_left(report),
         vitals=[*vitals.details(report.run.vitals), *vitals.warnings(report.run.vitals)],
         notes=list(report.run.notes),
         held_back=list(report.run.held_back),
         traceback="\n".join(wording.traceback(report).split("\n")[-_TRACEBACK_LINES:]),
-        next=_ANSWER_THE_QUESTION
-        if report.question and report.choices
-        else _NEXT.get(report.status, ""),
+        next=" ".join(steps),
     )
 
 

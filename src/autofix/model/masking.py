@@ -8,7 +8,7 @@ from autofix.model.masked_diffs import mask_diff
 from autofix.model.secrets import Secrets
 
 #: Programs act on these, and a password may happen to be the same word.
-_KEPT = {"status", "severity", "rule", "path", "isolation", "exact_diff"}
+_KEPT = {"status", "action", "severity", "rule", "path", "isolation", "exact_diff"}
 
 
 def texts(value: Any) -> Iterator[str]:

@@ -5,12 +5,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from autofix.model import codec, masking
+from autofix.model.advice import Advice
 from autofix.model.secrets import Secrets
 from autofix.model.vitals import Vitals
 
 SCHEMA = 1
 _MASKED_PATCH = (
-    "a secret in the patch is masked, so git refuses it; --apply and --diff give the real patch"
+    "a secret in the patch is masked, so git refuses it as it is shown here; where autofix writes "
+    "the patch or hands it out as a file, it has the real bytes"
 )
 
 Status = Literal["healthy", "fixed", "fixable", "unfixed", "inconclusive", "accepted", "rejected"]
@@ -172,6 +174,8 @@ class Run:
     vitals: Vitals = field(default_factory=Vitals)
     #: The script's own traceback, or the end of its output, if it died.
     traceback: str = ""
+    #: What would let a run see more, if something cut this one short.
+    remedy: Advice | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -217,6 +221,24 @@ class Report:
         return tuple(each for each in self.findings if each.severity == "warning" and not each.fix)
 
     @property
+    def next_steps(self) -> tuple[Advice, ...]:
+        steps = [self.run.remedy] if self.run.remedy else []
+        if self.question and self.choices:
+            steps.append(Advice("choose"))
+        elif self.status == "fixable":
+            steps.append(Advice("apply"))
+        elif self.status == "rejected":
+            steps.append(Advice("revise-the-patch"))
+        elif self.status == "unfixed" and not (self.run.remedy and self.run.remedy.subject):
+            steps.append(Advice("judge-a-fix"))
+        elif self.status == "inconclusive" and not steps:
+            is_judged = bool(self.diff) and not self.run.traceback
+            steps.append(Advice("review-the-patch" if is_judged else "mend-the-script"))
+        if any(warning.mendable for warning in self.warnings):
+            steps.append(Advice("mend-warnings"))
+        return tuple(steps)
+
+    @property
     def exit_code(self) -> int:
         code = EXIT_CODES[self.status]
         return 1 if code == 0 and self.strict and self.warnings else code
@@ -237,7 +259,8 @@ class Report:
 
     def to_json(self) -> dict[str, Any]:
         """The object that `--format json` prints."""
-        return {"schema": SCHEMA, **codec.encode(self.masked())}
+        masked = self.masked()
+        return {"schema": SCHEMA, **codec.encode(masked), "next": codec.encode(masked.next_steps)}
 
     @classmethod
     def from_json(cls, data: object) -> "Report":

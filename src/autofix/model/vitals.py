@@ -35,7 +35,7 @@ class LoopVitals:
 
     #: Its class, or "by hand".
     optimizer: str
-    steps: int
+    steps_taken: int
     first_loss: float | None = None
     last_loss: float | None = None
     #: (step, loss) at up to 100 evenly spaced steps.

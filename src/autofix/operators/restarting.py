@@ -28,7 +28,7 @@ def per_step(case: Case, part: Slice) -> Iterator[Edit]:
     for place in outer:
         yield from _as_elsewhere(state, place)
     for scope, cover in state.groups:
-        if (case.failing_in(scope) or not outer) and (first := _place(state, scope)):
+        if first := _place(state, scope):
             yield restart(case, cover, first)
     for scope, cover in state.groups:
         # Where the source has no first value to copy: None, or zeros, after the step.

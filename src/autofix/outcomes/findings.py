@@ -80,6 +80,7 @@ def describe(command: Sequence[str], run: Run) -> report.Run:
         notes=tuple(notes),
         vitals=vitals.of(seen, run.project),
         traceback=(outcome.traceback or outcome.stderr[-2000:]) if died else "",
+        remedy=outcome.remedy if died else None,
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from autofix.diagnosing import Problem
+from autofix.model.advice import Advice
 from autofix.model.report import Attempt, Finding, Report, Status
 from autofix.outcomes import twins
 from autofix.outcomes.choices import choices, in_favour, side_effects
@@ -40,9 +41,9 @@ class Reporter:
             summary += " " + how_far(compiled, "With `torch.compile` on, it")
             if "no-compiler" in compiled.trace.features:
                 summary += f" There {verifier.NO_KERNELS}."
-        if not run.trace.finished:
-            summary += " --until-error watches to the end."
-        return self.report("healthy", summary, run, found)
+        report = self.report("healthy", summary, run, found)
+        remedy = None if run.trace.finished else Advice("watch-longer")
+        return replace(report, run=replace(report.run, remedy=remedy))
 
     def offered(self, solutions: list[Solution]) -> Report:
         best, offered = solutions[0], choices(self.search, solutions)
@@ -79,12 +80,14 @@ class Reporter:
             summary = f"The script fails with a fault of the ignored rule {problem.symptom.rule}."
             return self.report("unfixed", summary, first.run)
         summary = f"{self._what_was_tried(problem, bool(done))} {how_far(first.run)}"
+        remedy = Advice("allow-more-time") if search.ran_out_of_time else None
         if search.screen.then_crashes:
             problem, crashed = search.screen.then_crashes
             done, traceback = search.earlier(problem), describe(self.command, crashed).traceback
-            summary = f"An edit ends this error, but then {crashed.trace.failure}. Nothing was "
-            steps = len(crashed.trace.passes) - 1
-            summary += f"changed. With --steps {steps} the run ends before that."
+            failure = crashed.trace.failure
+            summary = f"An edit ends this error, but then {failure}. Nothing was changed."
+            steps = str(len(crashed.trace.passes) - 1)
+            remedy = crashed.outcome.remedy or Advice("watch-fewer-steps", steps)
         elif upstream:
             done, problem = (), upstream.fixes[0].problem
             where = problem.locate(problem.symptom.cause)
@@ -95,7 +98,8 @@ class Reporter:
         findings.append(replace(finding(problem), alternatives=tuple(alternatives)))
         findings += map(finding, search.diagnoser.warnings(problem.run))
         report = self.report("unfixed", summary, first.run, findings)
-        return replace(report, run=replace(report.run, traceback=traceback or report.run.traceback))
+        run = replace(report.run, traceback=traceback or report.run.traceback, remedy=remedy)
+        return replace(report, run=run)
 
     def _what_was_tried(self, problem: Problem, has_mended: bool) -> str:
         which = "the fault behind the one that it can mend" if has_mended else "this fault"
@@ -105,4 +109,4 @@ class Reporter:
             said = f"Of {tried}, none passed verification, so nothing was changed."
         if self.search.limits:
             said += f" The search stopped at its limit of {' and '.join(self.search.limits)}."
-        return f"{said} Follow the note, then judge your fix with --check-patch."
+        return said

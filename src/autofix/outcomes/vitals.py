@@ -38,7 +38,7 @@ def _loop(trace: Trace, steps: list[Step], project: Project) -> LoopVitals:
     is_by_hand = steps[0].optimizer == BY_HAND
     return LoopVitals(
         optimizer="by hand" if is_by_hand else str(trace.settings[steps[0].settings][0]["class"]),
-        steps=len(steps),
+        steps_taken=len(steps),
         first_loss=_loss(trace, steps[0]),
         last_loss=_loss(trace, steps[-1]),
         losses=verifier.losses(trace, steps),

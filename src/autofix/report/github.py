@@ -1,7 +1,7 @@
 """The report as GitHub Actions workflow commands, which become annotations."""
 
 from autofix.model.report import Finding, Report
-from autofix.report import wording
+from autofix.report import advice, wording
 
 _IN_MESSAGE = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
 _IN_PROPERTY = _IN_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
@@ -12,10 +12,11 @@ def render(report: Report) -> str:
     level = "error" if report.exit_code else "notice"
     said = (
         report.summary or report.status,
-        wording.question(report),
+        *advice.sentences(report),
+        advice.question(report),
         *wording.failures(report),
         wording.traceback(report),
-        wording.warnings_left(report),
+        advice.on_warnings(report),
     )
     outcome = _command(level, "\n".join(filter(None, said)), title=f"autofix: {report.status}")
     return "".join(map(_annotation, report.findings)) + outcome

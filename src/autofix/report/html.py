@@ -26,9 +26,9 @@ _PRE = "margin:0;padding:0;line-height:1.4;background:none;word-break:normal;whi
 _BOX = "margin:0.3em 0 1em;padding:0.6em;border:1px solid #8886;border-radius:4px;overflow-x:auto"
 
 
-def render(report: Report, advice: Sequence[str], cells: Mapping[int, str]) -> str:
-    """`advice` says what to do next, and `cells` are the mended cells by their numbers."""
-    blocks = _blocks(text.paragraphs(report, advice))
+def render(report: Report, how_to_take: Sequence[str], cells: Mapping[int, str]) -> str:
+    """`cells` are the mended cells by their numbers."""
+    blocks = _blocks(text.paragraphs(report, how_to_take))
     if report.run.vitals.loops:
         blocks.append(_vitals(report.run.vitals))
     for number, source in cells.items():

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from autofix.model.report import Choice, Finding, Report, Run
-from autofix.report import diffs, snippets, vitals, wording
+from autofix.report import advice, diffs, snippets, vitals, wording
 
 _SEVERITY = {"error": "bold red", "warning": "bold yellow"}
 _OUTCOME = {0: "bold green", 1: "bold green", 3: "bold red", 4: "bold yellow"}
@@ -17,9 +17,11 @@ _OUTCOME = {0: "bold green", 1: "bold green", 3: "bold red", 4: "bold yellow"}
 _WIDEST_TITLE = 64
 
 
-def render(report: Report, *, colour: bool = False, advice: Sequence[str] | None = None) -> str:
-    """`advice` says what to do next, where that is not to run the command again."""
-    return _printed(paragraphs(report, advice), colour)
+def render(
+    report: Report, *, colour: bool = False, how_to_take: Sequence[str] | None = None
+) -> str:
+    """`how_to_take` is for a front end where a patch is not taken by running the command again."""
+    return _printed(paragraphs(report, how_to_take), colour)
 
 
 def render_faults(report: Report, *, colour: bool = False) -> str:
@@ -49,8 +51,8 @@ def faults(report: Report) -> list[list[Text]]:
     return _tidied(map(_fault, report.findings))
 
 
-def paragraphs(report: Report, advice: Sequence[str] | None) -> list[list[Text]]:
-    return _tidied([*_body(report), _outcome(report, advice)])
+def paragraphs(report: Report, how_to_take: Sequence[str] | None) -> list[list[Text]]:
+    return _tidied([*_body(report), _outcome(report, how_to_take)])
 
 
 def _tidied(parts: Iterable[Iterable[Text]]) -> list[list[Text]]:
@@ -159,7 +161,7 @@ def _evidence(report: Report) -> Iterator[Text]:
         yield from _said("failed", failure, "bold red")
 
 
-def _outcome(report: Report, advice: Sequence[str] | None) -> Iterator[Text]:
+def _outcome(report: Report, how_to_take: Sequence[str] | None) -> Iterator[Text]:
     if conditions := wording.conditions(report):
         yield from _said("ran", conditions, "dim", "dim")
     if lines := vitals.brief(report.run.vitals):
@@ -171,17 +173,18 @@ def _outcome(report: Report, advice: Sequence[str] | None) -> Iterator[Text]:
     for note in dict.fromkeys(report.run.notes):
         yield from _said("note", note, "bold cyan")
     yield from _said(report.status, report.summary, _OUTCOME[report.exit_code])
-    for line in _advice(report) if advice is None else advice:
+    ways = _how_to_take(report) if how_to_take is None else how_to_take
+    for line in (*advice.sentences(report), *ways):
         yield Text(wording.one_line(line))
-    if warnings := wording.warnings_left(report):
+    if warnings := advice.on_warnings(report):
         yield Text(warnings, _SEVERITY["warning"])
 
 
-def _advice(report: Report) -> Iterator[str]:
+def _how_to_take(report: Report) -> Iterator[str]:
     if report.status == "fixable" and "--apply" not in report.summary:
         yield "Run again with --apply to write the fix."
     if report.question and report.choices:
-        yield wording.how_to_choose(report)
+        yield advice.how_to_choose(report)
     if report.status == "fixed" and report.diff:
         yield f"Wrote {', '.join(map(diffs.diff_name, diffs.file_diffs(report.diff)))}."
 

@@ -41,10 +41,10 @@ def _weights(vitals: Vitals) -> str:
 
 
 def _summary(loop: LoopVitals) -> str:
-    parts = [f"{loop.optimizer}, {count(loop.steps, 'step')}"]
-    parts.append(f"loss {_from_to(loop.first_loss, loop.last_loss)}")
+    parts = [f"{loop.optimizer}, {count(loop.steps_taken, 'step')}"]
+    parts.append(f"loss {from_to(loop.first_loss, loop.last_loss)}")
     if loop.first_rate is not None:
-        parts.append(f"rate {_from_to(loop.first_rate, loop.last_rate)}")
+        parts.append(f"rate {from_to(loop.first_rate, loop.last_rate)}")
     idle = [module.name for module in loop.modules if module.gradient == 0]
     if idle:
         others = f" and {len(idle) - 1} more" if idle[1:] else ""
@@ -52,19 +52,19 @@ def _summary(loop: LoopVitals) -> str:
     return ", ".join(parts)
 
 
-def _from_to(first: float | None, last: float | None) -> str:
-    return _number(first) if first == last else f"{_number(first)} to {_number(last)}"
+def from_to(first: float | None, last: float | None) -> str:
+    return number(first) if first == last else f"{number(first)} to {number(last)}"
 
 
 def _module(module: ModuleVitals) -> str:
-    update = "" if module.update is None else f", update {_number(module.update)}"
-    return f"`{module.name}` gradient {_number(module.gradient)}{update}"
+    update = "" if module.update is None else f", update {number(module.update)}"
+    return f"`{module.name}` gradient {number(module.gradient)}{update}"
 
 
 def _reach(reach: Reach) -> str:
-    strength = "" if reach.gradient is None else f" ({_number(reach.gradient)})"
+    strength = "" if reach.gradient is None else f" ({number(reach.gradient)})"
     return f"`{reach.module}`{strength}"
 
 
-def _number(value: float | None) -> str:
+def number(value: float | None) -> str:
     return "none" if value is None else f"{value:.4g}"

@@ -105,34 +105,10 @@ def last_loss(offered: Choice) -> str:
     return f"loss after {count(step, 'step')}: {loss:.4g}"
 
 
-def how_to_choose(report: Report, command: str = "again with --apply") -> str:
-    *first, last = (str(each.number) for each in report.choices)
-    if not first:
-        return f"It is verified. To take it, run {command} --choose {last}."
-    verified = "Both are verified" if len(first) == 1 else "Each is verified"
-    return f"{verified}. Run {command} --choose {', '.join(first)} or {last}."
-
-
 def warnings_left(report: Report) -> str:
-    """The last line of a report with warnings that no patch mends; "" if it has none."""
-    total, mendable = len(report.warnings), sum(each.mendable for each in report.warnings)
-    if not total:
-        return ""
-    said = f"{count(total, 'warning')} {'remains' if total == 1 else 'remain'}"
-    if report.strict and report.exit_code == 1 and report.status != "fixable":
-        said += ", which --strict makes exit code 1"
-    if not mendable:
-        return f"{said}."
-    which = f"{mendable} of them" if mendable < total else "it" if total == 1 else "them"
-    return f"{said}; --unsafe-fixes would mend {which}."
-
-
-def question(report: Report) -> str:
-    """The question and its choices as a few plain lines; "" if there is none."""
-    if not report.question or not report.choices:
-        return report.question
-    listed = (f"{each.number}. {choice(each)}" for each in report.choices)
-    return "\n".join([report.question, *listed, how_to_choose(report)])
+    """How many warnings no patch mends, as a clause; "" if there are none."""
+    total = len(report.warnings)
+    return f"{count(total, 'warning')} {'remains' if total == 1 else 'remain'}" if total else ""
 
 
 def annotation(finding: Finding) -> str:

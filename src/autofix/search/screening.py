@@ -85,6 +85,7 @@ class Screen:
         verdict = None if run.trace.fault else proof.verdict(run)
         if verdict and verdict.failed - _MAY_BE_THE_NEXT_FAULT:
             if verifier.FINITE not in verdict.failed:
+                self._note_crash(problem, run, None)
                 raise Rejected(verdict.objection, verdict)
         if following := self._diagnoser.problem(run):
             _require_progress(problem, following, earlier)
@@ -116,7 +117,9 @@ class Screen:
 
     def _note_crash(self, problem: Problem, run: Run, verdict: Verdict | None) -> None:
         went_on = len(run.trace.passes) > problem.run.trace.went_wrong_at + 1
-        if verdict and went_on and verifier.FINITE not in verdict.failed:
+        # No edit imports anything but torch, so a missing module is never the edit's doing.
+        lacks_a_module = run.outcome.remedy and run.outcome.remedy.action == "add-a-module"
+        if lacks_a_module or (verdict and went_on and verifier.FINITE not in verdict.failed):
             self.then_crashes = self.then_crashes or (problem, run)
 
 

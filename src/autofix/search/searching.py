@@ -55,6 +55,7 @@ class Search:
         #: The most faults that were got past, and the one that then stood in the way.
         self.furthest: tuple[tuple[Fix, ...], Problem] | None = None
         self._limits: dict[str, None] = {}
+        self.ran_out_of_time = False
 
     @property
     def limits(self) -> list[str]:
@@ -180,7 +181,8 @@ class Search:
         if self.trials.count - self._began >= runs:
             self._limits[f"{runs} runs"] = None
         elif self._searching_since and time.monotonic() - self._searching_since > self._seconds:
-            self._limits[f"{self._seconds:g} s, which --timeout sets"] = None
+            self._limits[f"{self._seconds:g} s"] = None
+            self.ran_out_of_time = True
         else:
             return True
         return False

@@ -4,6 +4,7 @@ import signal
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from autofix.model.advice import Advice
 from autofix.target.launch.limits import SECONDS_TO_SET_UP, SECONDS_TO_TRAIN
 
 Ending = Literal["finished", "stopped", "crashed", "timeout", "killed"]
@@ -29,6 +30,8 @@ class Outcome:
     ended: Ending = "finished"
     #: One sentence, unless the run finished or was stopped.
     reason: str = ""
+    #: What would let the script get further.
+    remedy: Advice | None = None
     #: The script's own traceback, or where it was when it was ended.
     traceback: str = ""
     #: The start of standard output.
@@ -68,6 +71,7 @@ def conclude(
         trace=best["trace"] if best else None,
         ended=ended,
         reason=reason,
+        remedy=_remedy(ended, reason, reports),
         traceback=traceback,
         stdout=account.get("stdout", ""),
         stderr=account.get("stderr", ""),
@@ -128,7 +132,7 @@ def _ending(
             reason = f"the script did not end within {SECONDS_TO_TRAIN:g} s of starting to train"
         else:
             reason = f"the script did not start to train within {SECONDS_TO_SET_UP:g} s"
-        return "timeout", f"{reason}: it hangs, or needs a longer --timeout", stack
+        return "timeout", f"{reason}: it hangs, or needs more time", stack
     # A shell script hides a failure when it goes on, or pipes the output through `tee`.
     launcher = account.get("launcher")
     if failure and (code != 0 or limit or launcher):
@@ -144,6 +148,13 @@ def _ending(
     if launcher and stack:
         return "killed", f"a Python process that {launcher} started died", stack
     return "finished", "", ""
+
+
+def _remedy(ended: Ending, reason: str, reports: list[Report]) -> Advice | None:
+    if ended == "timeout":
+        return Advice("allow-more-time")
+    own = (report for report in reports if reason and report.get("reason") == reason)
+    return next((Advice(*report["remedy"]) for report in own if report.get("remedy")), None)
 
 
 def _death(number: int) -> str:

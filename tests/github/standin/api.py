@@ -117,6 +117,13 @@ def edit_comment(world, call, identifier):
     return comment
 
 
+@route("POST", rf"{REPO}/issues/comments/(\d+)/reactions", "pull_requests")
+def react(world, call, identifier):
+    validate_request(call.body, "ReposOwnerRepoIssuesCommentsCommentIdReactionsPostBody")
+    world.reactions.add((find(world.comments, identifier)["id"], call.body["content"]))
+    return published(call.body, "Reaction")
+
+
 @route("DELETE", rf"{REPO}/issues/comments/(\d+)", "pull_requests")
 def delete_comment(world, call, identifier):
     world.comments.remove(find(world.comments, identifier))

@@ -26,6 +26,7 @@ class Repository:
         folder.mkdir(parents=True)
         self.git("init", "--quiet", "--bare", "--template=", "--initial-branch=main")
         self._commits = 0
+        self._merges = {}
 
     def git(self, *arguments, stdin=b""):
         return git(self.folder, *arguments, stdin=stdin)
@@ -58,6 +59,21 @@ class Repository:
                 script += f"M {mode} inline {quoted}\n".encode() + data(content)
         self.git("fast-import", "--quiet", "--force", stdin=script)
         return self.tip(ref)
+
+    def trial_merge(self, base, head, ref):
+        """As GitHub makes one for each pull request; None if the two conflict."""
+        if (base, head) not in self._merges:
+            command = ["git", "merge-tree", "--write-tree", base, head]
+            done = subprocess.run(command, cwd=self.folder, env=ENV, capture_output=True, text=True)
+            self._merges[base, head] = None
+            if done.returncode == 0:
+                identity = ("-c", "user.name=GitHub", "-c", "user.email=noreply@example.com")
+                parents = ("-p", base, "-p", head)
+                made = self.git(*identity, "commit-tree", *parents, done.stdout.strip())
+                self._merges[base, head] = made.decode().strip()
+        if merge := self._merges[base, head]:
+            self.move(ref, merge)
+        return merge
 
     def read(self, commit, path):
         return self.git("cat-file", "blob", f"{commit}:{path}")

@@ -69,7 +69,7 @@ class GitHub(World):
         self._failures.clear()
 
     def writes(self):
-        harmless = r"GET |POST .*/(access_tokens|git-upload-pack)$"
+        harmless = r"GET |POST .*/(access_tokens|git-upload-pack|reactions)$"
         return [line for line in self.log if not re.match(harmless, line)]
 
     def answer(self, method, target, headers, body):

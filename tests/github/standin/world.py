@@ -17,6 +17,7 @@ NAME, REPOSITORY_ID, NUMBER, INSTALLATION, APP_ID = "lab/speech", 501, 7, 42, "1
 SLUG = "autofix-test"
 APP_LOGIN, ACTIONS_LOGIN = f"{SLUG}[bot]", "github-actions[bot]"
 PULL_REF, BRANCH_REF, MAIN_REF = f"refs/pull/{NUMBER}/head", "refs/heads/topic", "refs/heads/main"
+MERGE_REF = f"refs/pull/{NUMBER}/merge"
 WRITE = {"checks": "write", "contents": "write", "pull_requests": "write"}
 READ = dict.fromkeys(WRITE, "read")
 
@@ -53,6 +54,9 @@ class World:
         self.tokens = {}
         self.comments, self.reviews, self.review_comments, self.checks = [], [], [], []
         self.state, self.is_fork, self.pushed_at = "open", False, None
+        self.is_slow_to_merge = False
+        #: (comment, content)
+        self.reactions = set()
         self.ids = itertools.count(1000)
         self._clock = itertools.count(1_800_000_000)
 
@@ -82,6 +86,9 @@ class World:
         before = self.head
         self.move_head(self.repository.commit(PULL_REF, changes, before, message))
         return self.pushed(before, sender)
+
+    def push_to_base(self, changes):
+        self.repository.commit(MAIN_REF, changes, self.repository.tip(MAIN_REF))
 
     def pushed(self, before, sender):
         details = {"before": before, "after": self.head, "pull_request": self.pull()}
@@ -116,9 +123,11 @@ class World:
     def pull(self):
         base = {"id": REPOSITORY_ID, "full_name": NAME, "clone_url": self.clone_url}
         source = {"id": 777, "full_name": "author/speech"} if self.is_fork else base
+        merge = self.repository.trial_merge(self.repository.tip(MAIN_REF), self.head, MERGE_REF)
         return {
             "number": NUMBER,
             "state": self.state,
+            "mergeable": None if self.is_slow_to_merge else merge is not None,
             "head": {
                 "sha": self.head,
                 "ref": "topic",

@@ -48,7 +48,7 @@ def apply_either_way(
         elif forward.untried:
             raise UsageError(
                 f"the patch {forward.untried[0]}, which cannot be tried in memory; "
-                "apply it, then run `git diff HEAD | autofix ... --check-patch -`"
+                "apply it first, and then have the output of `git diff HEAD` judged"
             )
         else:
             return _changes(forward, read), False

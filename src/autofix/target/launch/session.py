@@ -172,13 +172,13 @@ class Session:
         finally:
             os._exit(1)
 
-    def _held_up(self, cause: str, reason: str, trace: dict[str, Any] | None) -> dict[str, str]:
+    def _held_up(self, cause: str, reason: str, trace: dict[str, Any] | None) -> dict[str, Any]:
         """An ending that is our doing. A run that has trained is judged as far as it got."""
         said = f"{reason}, after autofix had held back {cause}"
         if trace and len(trace["passes"]) > 1:
             self._border.explain(f"a trial ended early: {said}")
             return {"ended": "stopped", "held_up": said}
-        return {"reason": f"{said}; --allow-network lets it send"}
+        return {"reason": said, "remedy": ["allow-network"]}
 
     def _last_trace(self, error: BaseException | None) -> dict[str, Any] | None:
         try:

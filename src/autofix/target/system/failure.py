@@ -46,24 +46,25 @@ def describe(error: BaseException) -> dict[str, Any]:
     text = text if len(text) <= 300 else text[:300].rsplit(" ", 1)[0] + " [...]"
     headline = f"{type(error).__name__}: {text}" if text else type(error).__name__
     ended, reason = "crashed", f"the script raised {headline}"
+    remedy: list[str] = []  # the fields of a `model.advice.Advice`
     if _is_out_of_memory(error):
         ended, reason = "killed", f"the script ran out of memory ({headline})"
     elif isinstance(error, ModuleNotFoundError) and error.name:
-        reason = (
-            f"the script imports {error.name}, which is not installed for {sys.executable}; "
-            "install it, or choose another interpreter with --python"
-        )
+        reason = f"the script imports {error.name}, which is not installed for {sys.executable}"
+        remedy = ["add-a-module", error.name]
     elif isinstance(error, ImportError):
         reason = f"an import failed under {sys.executable}: {text}"
     elif isinstance(error, EOFError) and _reads_a_line(error):
         reason = "the script calls input(), and a trial has no keyboard to read from"
     elif isinstance(error, SystemExit):
         reason = _exit_reason(error, text)
+        remedy = ["give-arguments"] if error.code and _argparse_frame(error) else []
     elif isinstance(error, OSError) and error.errno in (errno.EOVERFLOW, errno.EROFS):
         reason += "; if it can write there in a plain run, try AUTOFIX_ISOLATION=interpreter"
     return {
         "ended": ended,
         "reason": reason,
+        "remedy": remedy,
         "traceback": own_traceback(error),
         "may_come_of_a_fork": not _is_a_mistake_in_the_project(error),
     }
@@ -98,7 +99,7 @@ def _exit_reason(error: SystemExit, text: str) -> str:
     message = str(frame.f_locals.get("message") or "").strip().rpartition("error: ")[2]
     if not message:
         return "the script printed its help or version and exited"
-    return f"the script rejected its arguments ({message}); give them after --"
+    return f"the script rejected its arguments ({message})"
 
 
 def _argparse_frame(error: BaseException) -> FrameType | None:

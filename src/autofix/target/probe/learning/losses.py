@@ -58,8 +58,9 @@ class Losses:
                 self.squashings[facts["stack"]] = facts
             elif facts["name"] in _PAIRING_LOSSES:
                 self.broadcasts[facts["stack"]] = facts
-            elif not self._pairs_are_meant and node in _averaged(roots, facts["name"]):
-                self.broadcasts[facts["stack"]] = facts
+            elif node in _averaged(roots, facts["name"]):
+                if not self._pairs_are_meant:
+                    self.broadcasts[facts["stack"]] = facts
 
     def _squashed(
         self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
