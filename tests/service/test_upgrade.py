@@ -1,4 +1,4 @@
-"""A database in format 1, as release 0.1.0 wrote it, with a job in each stage of its life."""
+"""A database in each format, as its release wrote it, with a job in each stage of its life."""
 
 import gzip
 import json
@@ -15,14 +15,14 @@ from dbos import DBOS
 from service.helpers import Service
 from service.packing import contents
 
-DUMPS = Path(__file__).parent / "format_1"
+DUMPS = ["format_1/sqlite", "format_1/postgres", "format_2/sqlite", "format_2/postgres"]
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(params=DUMPS)
 def old(request, settings):
     """The settings that name the database, and a function that queries it."""
     settings.data_dir.mkdir()
-    if request.param == "postgres":
+    if request.param.endswith("postgres"):
         url = request.getfixturevalue("postgres").new_database()
         settings, connection = (
             replace(settings, database_url=url),
@@ -35,7 +35,7 @@ def old(request, settings):
         load("PRAGMA journal_mode=WAL; PRAGMA synchronous=OFF")
     with closing(connection):
         DBOS.migrate(database.url_of(settings))
-        load((DUMPS / f"{request.param}.sql").read_text())
+        load((Path(__file__).parent / f"{request.param}.sql").read_text())
         yield settings, lambda query: connection.execute(query).fetchall()
 
 
@@ -43,6 +43,7 @@ def test_a_finished_a_waiting_and_an_interrupted_job_lose_nothing(old, tmp_path)
     settings, query = old
     ids = dict(query("SELECT idempotency_key, id FROM autofix_jobs"))
     (before,) = query("SELECT * FROM autofix_jobs WHERE state = 'done'")
+    ((stored,),) = query("SELECT report FROM autofix_jobs WHERE state = 'done'")
     events = query(f"SELECT message FROM autofix_events WHERE job = '{ids['finished']}'")
     # A retry with its Idempotency-Key finds a job only if the same request is stored alike.
     inputs = "SELECT fingerprint, request, archive, patch FROM autofix_inputs, autofix_jobs"
@@ -57,11 +58,11 @@ def test_a_finished_a_waiting_and_an_interrupted_job_lose_nothing(old, tmp_path)
         "AUTOFIX_WORKER_TIMEOUT_SECONDS": "3",
     }
     with Service(tmp_path, env=env) as service:
-        finished, report = f"/v1/jobs/{ids['finished']}", json.loads(before[-1])
+        finished, report = f"/v1/jobs/{ids['finished']}", json.loads(stored)
         assert service.http.get(finished).json()["report"] == report
         assert service.http.get(f"{finished}/patch").text == report["diff"] != ""
         stream = service.http.get(f"{finished}/events").text
-        assert [message in stream for (message,) in events] == [True] * 3
+        assert len(events) >= 3 and all(json.dumps(message) in stream for (message,) in events)
 
         waiting, interrupted = (service.result(ids[key]) for key in ("waiting", "interrupted"))
         assert (waiting["status"], waiting["mode"], waiting["attempts"]) == ("accepted", "judge", 1)
