@@ -1,7 +1,6 @@
 """Late faults, refusals, ignored rules, other people's files, and sources as they are saved."""
 
 import os
-import re
 import subprocess
 import sys
 import textwrap
@@ -40,7 +39,9 @@ def test_a_script_that_then_dies_of_something_else_is_not_patched(desk):
     assert (report.status, report.diff, desk.text()) == ("unfixed", "", source)
     assert "FileNotFoundError" in report.run.traceback
     assert report.findings[0].alternatives == report.choices == ()
-    assert desk.fix(steps=int(re.search(r"--steps (\d+)", report.summary)[1])).status == "fixable"
+    (advice,) = report.next_steps
+    assert f"With --steps {advice.subject} the run ends" in autofix.render(report)
+    assert desk.fix(steps=int(advice.subject)).status == "fixable"
 
 
 EPOCHS = """

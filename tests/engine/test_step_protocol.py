@@ -51,6 +51,15 @@ def program(words):
     return text
 
 
+NOTHING_TRAINS = {
+    "backward clear step",
+    "clear backward",
+    "clear backward clear step",
+    "clear backward late: clip",
+    "clear backward mention",
+    "clear backward clip",
+    "backward third: clear step",
+}
 WARNINGS = [
     ("backward clear step", "backward step clear"),
     ("clear backward", "clear backward step"),
@@ -84,9 +93,8 @@ WARNINGS = [
 @pytest.mark.parametrize(("before", "after"), WARNINGS)
 def test_a_silent_fault_is_mended(desk, before, after):
     report = desk.lay(program(before)).fix(unsafe_fixes=True)
-    assert [(each.rule, each.severity) for each in report.findings] == [
-        ("step-protocol", "warning")
-    ]
+    severity = "error" if before in NOTHING_TRAINS else "warning"
+    assert [(each.rule, each.severity) for each in report.findings] == [("step-protocol", severity)]
     assert desk.text() == program(after), report.findings[0].rejected
 
 
@@ -140,7 +148,6 @@ def test_a_pass_that_may_lack_a_step_of_its_own_is_a_question(desk, words):
         "clear backward step measure",
         "clear backward keep clear again step",
         "clear backward descend",
-        "clear backward late: step",
         "clear backward mostly: step",
         "scaled third: unscale clip amp-step update by-hand",
     ],
@@ -148,6 +155,12 @@ def test_a_pass_that_may_lack_a_step_of_its_own_is_a_question(desk, words):
 def test_a_look_alike_is_left_alone(desk, words):
     report = desk.lay(program(words)).fix(unsafe_fixes=True)
     assert (report.status, rules(report)) == ("healthy", [])
+
+
+def test_a_step_that_is_not_reached_is_a_fault_only_once_the_script_has_ended(desk):
+    desk.lay(program("clear backward late: step"))
+    assert rules(desk.fix(steps=8)) == []
+    assert rules(desk.fix()) == ["nothing-trains"]
 
 
 @slow

@@ -241,7 +241,7 @@ def test_html_holds_the_text_report_and_no_tag_of_the_users(said):
     parser.handle_starttag, parser.handle_data = lambda tag, _: tags.add(tag), content.append
     parser.feed(html.render(report_saying(said), [said], {}))
     assert tags == {"div", "pre", "span"}
-    expected = text.render(report_saying(said), advice=[said])
+    expected = text.render(report_saying(said), how_to_take=[said])
     assert "".join("".join(content).split()) == "".join(expected.split())
 
 

@@ -9,6 +9,8 @@ from autofix.model.trace import BY_HAND, Fault, Holder, Node, Pass, Stack, Trace
 
 Kind = Literal["", "overwritten", "accumulated", "carried", "hoisted", "shared", "stale"]
 
+_KEEP_THE_ROLE = frozenset({"Neg", "View", "Squeeze", "Unsqueeze", "Expand"})
+
 
 def precedes(first: Stack, second: Stack) -> bool:
     """Whether control must have looped back to get from `second` to `first`."""
@@ -122,6 +124,21 @@ class Reuse:
         """The targets of loss functions, if backward meets a spoilt node only through them."""
         targets = [node for node in self.fault.nodes if node.target_of and node in self.blocked]
         return [] if any(node.state for node in sources(self.fault.roots, targets)) else targets
+
+    @cached_property
+    def spoilt_weights(self) -> list[Node]:
+        """Spoilt differences that only scale another network's output, as an advantage does."""
+
+        def scales_another(factor: Node) -> bool:
+            while len(factor.users) == 1 and factor.users[0].kind in _KEEP_THE_ROLE:
+                factor = factor.users[0]
+            products = [user for user in factor.users if user.kind == "Mul"]
+            others = [part for user in products for part in user.inputs if part is not factor]
+            has_own = parameters(sources([factor])) - parameters(sources(others))
+            return bool(others and has_own) and len(products) == len(factor.users)
+
+        differences = (node for node in self.fault.nodes if node.kind in ("Sub", "Rsub"))
+        return [node for node in differences if node in self.blocked and scales_another(node)]
 
     @cached_property
     def spoilt_terms(self) -> list[Node]:

@@ -29,9 +29,11 @@ def weigh(case: Case, value: Node) -> list[Evidence]:
 
 
 def weigh_target(case: Case) -> list[Evidence]:
-    """A target that has a graph is more often an oversight than a way to train."""
-    why = "backward fails only on its way through the loss's target"
-    return [doubt(Effect.CUT, why)] if case.reuse.spoilt_targets else []
+    """A target or an advantage that has a graph is more often an oversight than a way to train."""
+    if case.reuse.spoilt_targets:
+        return [doubt(Effect.CUT, "backward fails only on its way through the loss's target")]
+    why = "the shared value is in a difference that only weights another network's output"
+    return [doubt(Effect.CUT, why)] if case.reuse.spoilt_weights else []
 
 
 def weigh_escape(case: Case) -> list[Evidence]:

@@ -31,7 +31,10 @@ def as_constant(case: Case, part: Slice) -> Iterator[Edit]:
 def as_target(case: Case, part: Slice) -> Iterator[Edit]:
     """Where the loss's spoilt part meets the rest of it."""
     if (part.values or part.write) and case.trace.fault and not part.state:
-        for spoilt in filter(None, (case.reuse.spoilt_targets, case.reuse.spoilt_terms)):
+        reuse = case.reuse
+        for spoilt in filter(
+            None, (reuse.spoilt_targets, reuse.spoilt_weights, reuse.spoilt_terms)
+        ):
             yield from islice(spots.where_read(case, spoilt, lambda _: True), 2)
             yield from spots.cut_off(case, spoilt, 2)
 

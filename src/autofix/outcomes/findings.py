@@ -102,6 +102,18 @@ def how_far(run: Run, whose: str = "The script") -> str:
     return f"{whose} was stopped after {passes} and {seen.seconds:.0f} s of training."
 
 
+def last_losses(original: Run, patched: Run) -> str:
+    """For a fault that raises nothing, whether the patch helps shows in the loss."""
+    traces = original.trace, patched.trace
+    before, after = (
+        next((made.loss for made in reversed(trace.passes) if made.call == "backward"), None)
+        for trace in traces
+    )
+    if None in (before, after) or not all(trace.clean and trace.finished for trace in traces):
+        return ""
+    return f"The last loss is {after:.4g}, and was {before:.4g}."
+
+
 def why_inconclusive(run: Run) -> str:
     """For a run with no autograd fault: why it vouches for nothing; "" if it is healthy."""
     if not run.trace.clean:

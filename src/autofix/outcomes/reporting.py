@@ -8,7 +8,7 @@ from autofix.model.advice import Advice
 from autofix.model.report import Attempt, Finding, Report, Status
 from autofix.outcomes import twins
 from autofix.outcomes.choices import choices, in_favour, side_effects
-from autofix.outcomes.findings import cut_short_by, describe, finding, how_far
+from autofix.outcomes.findings import cut_short_by, describe, finding, how_far, last_losses
 from autofix.report.wording import count
 from autofix.search.searching import Search, Solution
 from autofix.trials.runs import Run
@@ -68,9 +68,12 @@ class Reporter:
             freed = not first.trace.clean and warning.symptom.rule == "needless-retain-graph"
             findings.append(finding(warning, notes=["With this patch it can go."] if freed else []))
         kind = "verified" if solution.verification.evidence == "reference" else "checked"
-        summary = f"A {kind} patch mends {count(len(solution.by_fault), 'fault')}. "
-        summary += how_far(solution.run, "With it, the script")
-        report = self.report("fixable", summary, first, findings)
+        sentences = (
+            f"A {kind} patch mends {count(len(solution.by_fault), 'fault')}.",
+            how_far(solution.run, "With it, the script"),
+            last_losses(first, solution.run),
+        )
+        report = self.report("fixable", " ".join(filter(None, sentences)), first, findings)
         return replace(report, diff=solution.run.project.diff(), verification=solution.verification)
 
     def unfixed(self, first: Problem, upstream: Solution | None) -> Report:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from autofix.model.report import Change, Report
 from autofix.options import Options
-from autofix.outcomes.findings import describe, finding, how_far
+from autofix.outcomes.findings import describe, finding, how_far, last_losses
 from autofix.outcomes.mending import is_repeatable
 from autofix.review.ruling import Review, Ruling
 from autofix.source import pieces, settings
@@ -39,7 +39,8 @@ def review(
         for place, found in enumerate(findings):
             fix = "" if found.rule in staying else "the patch mends it"
             findings[place] = replace(found, notes=(), rejected=(), fix=fix)
-    sentences = (ruling.summary, case.losses(), how_far(case.run, "The patched script"))
+    losses = last_losses(first, case.run) if case.has_a_fault else ""
+    sentences = (ruling.summary, losses, how_far(case.run, "The patched script"))
     return Report(
         status=ruling.status,
         summary=" ".join(filter(None, sentences)),

@@ -8,7 +8,6 @@ from autofix.diagnosing import Problem
 from autofix.model.decision import Effect, Level, Standing, Weight
 from autofix.model.reference import KEEP_GRAPHS, UNCHANGED
 from autofix.model.report import Status, Verification
-from autofix.model.trace import Trace
 from autofix.options import Options
 from autofix.outcomes import choices
 from autofix.outcomes.findings import why_inconclusive
@@ -98,14 +97,6 @@ class Review:
         run = proof.run()
         return run.trace.clean and bool(run.trace.passes) and not proof.verdict(run).objection
 
-    def losses(self) -> str:
-        """For a fault that raises nothing, whether the patch helps shows in the loss."""
-        before, after = map(_last_loss, (self._first.trace, self.run.trace))
-        if not self._first.trace.clean or not self.has_a_fault or None in (before, after):
-            return ""
-        is_alike = self._first.trace.finished and self.run.trace.finished
-        return f"The last loss is {after:.4g}, and was {before:.4g}." if is_alike else ""
-
     @cached_property
     def _mended(self) -> list[str]:
         """The rules whose warnings are gone."""
@@ -143,6 +134,9 @@ class Review:
         compared: dict[Solution, Verdict] = {}
         near: tuple[Solution, Verdict] | None = None
         for solution, number in () if skips else self._solutions():
+            concerns = max(fix.problem.symptom.concerns for fix in solution.fixes)
+            if self._grave and concerns <= Level.OUTPUT:
+                continue  # a patch that trains like it has only hidden the grave warning
             verdict = compared[solution] = self._like(solution)
             if verdict.trains_alike:
                 verdict = replace(
@@ -284,19 +278,25 @@ class Review:
         summary = f"{symptom.question} The patch is right {choices.when(fix)}; the run cannot tell."
         return Ruling("inconclusive", summary, verdict.verification, question=symptom.question)
 
+    @cached_property
+    def _grave(self) -> list[Problem]:
+        """Of the warnings that the patch is to mend, those whose mend changes the training."""
+        if self._error or not self._is_to_mend_warnings:
+            return []
+        return [problem for problem in self.problems if problem.symptom.concerns > Level.OUTPUT]
+
     def _all_that_matters_stays(self) -> str:
         """A warning's message, if the patch mends only those that leave the training as it is."""
-        grave = [p.symptom for p in self.problems if p.symptom.concerns > Level.OUTPUT]
-        if self._error or not self._is_to_mend_warnings or not grave:
-            return ""
         staying = [warning.symptom.message for warning in self.search.diagnoser.warnings(self.run)]
-        return grave[0].message if all(symptom.message in staying for symptom in grave) else ""
+        grave = [problem.symptom.message for problem in self._grave]
+        return grave[0] if grave and all(message in staying for message in grave) else ""
 
     def _unmended(self, exact: Verdict, has_a_mend: bool) -> str:
         """The message of the script's only fault, if it is a warning that was to be mended."""
-        if self._error or not self._options.unsafe_fixes or len(self.problems) != 1:
+        wanted = self._grave or self.problems
+        if self._error or not self._options.unsafe_fixes or len(wanted) != 1:
             return ""
-        symptom = self.problems[0].symptom
+        symptom = wanted[0].symptom
         # Deleting a misplaced clip ends its warning too, and mends nothing.
         trains_as_before = has_a_mend and symptom.concerns > Level.OUTPUT and exact.trains_alike
         return symptom.message if trains_as_before or not self._mended else ""
@@ -395,7 +395,3 @@ def _objected(verdict: Verdict) -> Ruling:
     return Ruling(
         "rejected", f"The patch {verdict.objection}.", verdict.verification, verdict.objection
     )
-
-
-def _last_loss(trace: Trace) -> float | None:
-    return next((made.loss for made in reversed(trace.passes) if made.call == "backward"), None)

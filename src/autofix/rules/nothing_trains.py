@@ -40,7 +40,10 @@ def _why(trace: Trace) -> str:
         return f"no optimized parameter had a gradient in {steps}" if is_still else ""
     # A rate may warm up from zero, and a reward may come late.
     is_lasting = trace.finished or any(zeroing.is_flat for zeroing in trace.learning.zeroings)
-    if is_lasting and not trace.moved_by_gradients:
+    # An optimizer that runs a closure may use its gradients and clear them, all within its step.
+    step = trace.steps[0].stack
+    runs_a_closure = any(made.stack[: len(step)] == step for made in trace.passes)
+    if is_lasting and not trace.moved_by_gradients and (is_still or not runs_a_closure):
         return f"every gradient was zero in all {steps}"
     if trace.finished and is_still and all(trace.rate(step) == 0 for step in trace.steps):
         return f"the learning rate was zero in all {steps}"

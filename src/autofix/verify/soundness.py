@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import dropwhile
 
 from autofix.flow import growth
 from autofix.model.trace import Step, Trace, last_part
@@ -120,7 +121,9 @@ def needless_graph(run: Trace, reference: Trace) -> str:
     builds = [made for made in run.passes if made.creates]
     if builds and ours > 1.5 * theirs > 0 and not any(made.creates for made in reference.passes):
         return f"builds a graph for a derivative, and keeps {ours} nodes where {theirs} will do"
-    if all(made.retains for made in run.passes) and any(made.reused for made in run.passes):
+    # An earlier loop, such as a teacher's own training, may have freed its graphs.
+    later = list(dropwhile(lambda made: not made.retains, run.passes))
+    if all(made.retains for made in later) and any(made.reused for made in later):
         if run.steps and not any(made.retains for made in reference.passes):
             return "never frees a graph, and sends every step through the same one"
     return ""

@@ -86,7 +86,7 @@ class Mixing:
         ]
         for rows in sorted({suspect.facts["rows"] for suspect in suspects})[:_MOST_SIZES]:
             widths: list[int] = []
-            reducing = {node for node in exits if not graph.is_leaf(node)}
+            reducing = {node for node in exits if _reduces_samples(node)}
             hooks = [node.register_hook(partial(_one_row, rows, widths)) for node in reducing]
             hooks += [
                 by_number[suspect.node].register_prehook(partial(self._arrives, suspect, widths))
@@ -117,6 +117,13 @@ class Mixing:
         is_the_loaders = any(set(sizes) == {rows} for _, sizes, _, _ in batches)
         if suspect.facts["kind"] != "layer" or not keeps_both or is_the_loaders:
             self.found[suspect.facts["stack"]] = suspect.facts
+
+
+def _reduces_samples(node: private.Node) -> bool:
+    """Losses that a loop has stacked are as likely to be those of time steps."""
+    return not graph.is_leaf(node) and all(
+        graph.kind(part) not in ("Stack", "Cat") for part in (node, *graph.inputs(node))
+    )
 
 
 def _takes_the_other_axis(given: list[int], shape: list[int], axis: int) -> bool:
