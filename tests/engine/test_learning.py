@@ -154,6 +154,17 @@ def test_a_threshold_on_the_probabilities_makes_a_question_of_a_second_sigmoid(d
     assert report.question and len(report.choices) == 2, autofix.render(report)
 
 
+def test_an_edit_that_changes_no_loss_is_no_mend(desk):
+    setup = (
+        "scale = torch.zeros((), requires_grad=True)\n"
+        "optimizer.add_param_group({'params': [scale]})\n"
+        "scale = scale.detach().double().requires_grad_(True)"
+    )
+    source = program(loss="(model(x).square().mean() / scale.exp() + scale)", setup=setup)
+    report = desk.lay(source).fix(unsafe_fixes=True)
+    assert report.findings and "scale.double()" not in report.diff, autofix.render(report)
+
+
 FUNCTION = """
 class Own(torch.autograd.Function):
     @staticmethod

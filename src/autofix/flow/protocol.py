@@ -67,8 +67,11 @@ class Loop(Turns):
         for made in watched:
             if self.index[made] in protocol.reach_tensors and self._mentions_gradients(made):
                 return True
-            for event in self.until_next_pass(made):
-                if self.clears(event, number):
+            for event in self.after(made):
+                # Another optimizer's pass may come between a pass and the use of its gradients.
+                if self.clears(event, number) or (
+                    isinstance(event, Pass) and number in event.feeds
+                ):
                     break
                 if isinstance(event, Call) and event.kind == "read" and number in event.optimizers:
                     return True

@@ -56,9 +56,16 @@ class _Placing:
             if has_to_write and not (self._moved and action == "clear"):
                 for line in self._lines(action, number):
                     yield self._placed(points, line)
+                if action == "clear" and self._can_clear_itself(points[0][0]):
+                    yield self._placed(points, "self.zero_grad()")
             if self._moved:
                 yield self._placed(points, "")
         yield from self._in_callbacks()
+
+    def _can_clear_itself(self, statement: Statement) -> bool:
+        """As a method of a wrapper round optimizers can, which has no other name for them."""
+        is_a_method = names.parameters(self._code.scope(statement))[:1] == ["self"]
+        return is_a_method and bool(self._case.find(cst.Module, "def zero_grad"))
 
     def _in_callbacks(self) -> Iterator[Edit]:
         """Where a library takes the step, it may call a method that the model can override."""
@@ -129,12 +136,23 @@ class _Placing:
         """Beside the anchor in each function that leads to it, and beside the loops round it."""
         code, after = self._code, place.detail.when == "after"
         found = self._points_to_clear(place.stack) if place.detail.action == "clear" else []
+        found += self._points_to_step(place) if place.detail.action == "step" else []
         nodes = code.along(place.stack)[:3]
         homes = {code.scope(statement) for statement in self._moved}
         for node in sorted(nodes, key=lambda node: code.scope(node) not in homes):
             for statement in (code.statement(node), *code.loops(node)[:2]):
                 found.append((self._past_handling(statement) if after else statement, after))
         return list(dict.fromkeys(found))
+
+    def _points_to_step(self, place: Place) -> list[Point]:
+        """One step for each clearing: after a loop of passes, even if it ran only once here."""
+        code, clears = self._code, self._loop.every("clear", place.detail[1])
+        for clear in filter(None, map(self._loop.statement, clears[:1])):
+            backward = code.statement_at(place.stack, code.scope(clear))
+            loops = code.loops(backward) if backward and not self._moved else []
+            if apart := [outer for outer in loops if not code.contains(outer, clear)]:
+                return [(apart[-1], True)]
+        return []
 
     def _points_to_clear(self, first_pass: Stack) -> list[Point]:
         """Beside a partner's clearing, before the turn's first pass, or after its step."""

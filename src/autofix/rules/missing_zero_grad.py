@@ -8,12 +8,14 @@ from itertools import pairwise
 from autofix.flow.case import Case
 from autofix.flow.slice import Slice
 from autofix.flow.turns import Order, Turn, Turns, inserting
-from autofix.model.decision import Level
+from autofix.model.decision import Level, doubt
+from autofix.model.reference import Place
 from autofix.model.trace import BY_HAND, Pass, Stack
 from autofix.rules.base import Symptom, Warned
 
 _ALL_PASSES = "clear the gradients before the first backward pass that feeds the step"
 _OWN_PASSES = "clear the gradients just before the optimizer's own backward pass"
+_READ_PASSES = "clear the gradients again whenever the script has read them"
 
 
 def inspect(case: Case) -> Iterator[Symptom]:
@@ -22,11 +24,14 @@ def inspect(case: Case) -> Iterator[Symptom]:
     by_line: dict[Stack, list[Turn]] = defaultdict(list)
     for turn in (turn for number in turns.steps for turn in _uncleared(turns, number)):
         by_line[_blamed(turn)[-1:]].append(turn)
+    apart = _apart_where_read(turns, [turn for found in by_line.values() for turn in found[:8]])
+    is_read = doubt(None, "the script reads the gradients between two passes of one step")
     for found in by_line.values():
         yield Warned(
             message="gradients are not cleared between steps, so a step repeats earlier ones",
             cause=case.code.site(_blamed(found[0]), "uses gradients that an earlier step has used"),
-            slice=Slice(orders=_orders(turns, found)),
+            slice=Slice(orders=[*apart, *_orders(turns, found)]),
+            evidence=[is_read] if apart else [],
             concerns=Level.PATHS,
             question="Is this step to use the earlier backward passes too?",
             advice="Call `zero_grad()` once per step: before backward, or after the step.",
@@ -71,11 +76,25 @@ def _orders(turns: Turns, found: list[Turn]) -> list[Order]:
     others = first.passes[: -len(own[0].passes)]
     is_alone = not turns.other_users(first.passes[-1], first.step.optimizer)
     if not others or (is_alone and all(_is_spent(turns, made, first) for made in others)):
-        return [order("clear the gradients once per step", own)]
+        return [
+            order("clear the gradients once per step", own, "if a step is to use all its passes")
+        ]
     return [
         order(_OWN_PASSES, own, "if the earlier passes serve something else"),
         order(_ALL_PASSES, found, "if the step is to use all of those passes"),
     ]
+
+
+def _apart_where_read(turns: Turns, found: list[Turn]) -> list[Order]:
+    """A script that reads the gradients between two passes may want each pass's by themselves."""
+    due: list[Place] = []
+    for turn in found:
+        number = turn.step.optimizer
+        pairs = pairwise(turn.passes)
+        fresh = [b for a, b in pairs if turns.calls(a.time, b.time, "read", number)]
+        due += inserting("clear", number, "before", fresh and [turn.passes[0], *fresh], True)
+    how, when = "clearing what the script has read", "if the script is to read each pass's own"
+    return [Order(_READ_PASSES, how, tuple(dict.fromkeys(due)), when=when)] if due else []
 
 
 def _own_passes(turns: Turns, turn: Turn, attacks: set[Stack]) -> list[Pass]:

@@ -107,6 +107,8 @@ class Fix:
         effect, difference = self.candidate.effect, self.verdict.difference
         # Rounding is right, but the next spelling may give the author's very numbers.
         drifts = difference is not None and difference.drifts and self.run.outcome.device == "cpu"
+        # Not where the reference puts autograd in place of a backward that the author wrote.
+        drifts = drifts and not (self.link.reference.inline and self.problem.case.trace.clean)
         return (
             self.is_suspect,
             max(0, self.level - max(effect.least, self.problem.symptom.concerns)),

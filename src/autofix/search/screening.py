@@ -19,6 +19,7 @@ from autofix.verify.verifier import Verdict
 #: A crash that was not traced, a gradient that is not finite, or a crash only when compiled.
 _MAY_BE_THE_NEXT_FAULT = {verifier.COMPLETES, verifier.COMPARABLE}
 _MAY_BE_THE_NEXT_FAULT |= {verifier.COMPILES, verifier.FINITE}
+_STEPS_TO_SHOW = 8
 
 
 class Rejected(Exception):
@@ -105,6 +106,12 @@ class Screen:
         is_warning = problem.symptom.severity == "warning"
         if is_warning and self._like(problem, run) >= self._like(problem, problem.run):
             raise Rejected("leaves the fault as it was")
+        if (
+            is_warning
+            and problem.symptom.concerns is Level.PATHS
+            and _same_losses(problem.run, run)
+        ):
+            raise Rejected("changes no loss at any step, so it only hides the fault")
         return Fix(problem, candidate, link, run, verdict, proof.trace_past(run, UNCHANGED), None)
 
     def _like(self, warning: Problem, run: Run) -> int:
@@ -144,6 +151,14 @@ def _link_for(problem: Problem, candidate: Candidate) -> Link:
     if may_starve and problem.case.fault.kind == "escape":  # they are the value's own parameters
         link = replace(link, needs=frozenset())
     return replace(link, needs=link.needs | prediction.needs, may_starve=may_starve)
+
+
+def _same_losses(original: Run, patched: Run) -> bool:
+    """A gradient that takes another path shows in the losses within a few steps."""
+    if min(len(original.trace.steps), len(patched.trace.steps)) < _STEPS_TO_SHOW:
+        return False
+    pairs = zip(original.trace.passes, patched.trace.passes, strict=False)
+    return all(before.loss == after.loss for before, after in pairs)
 
 
 def _only_leaks(rejection: Rejected) -> bool:
