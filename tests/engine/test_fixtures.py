@@ -47,7 +47,7 @@ TELLING = (
     "running-norm-buffers/right-detach-history",
     "translation-latent-regression-after-step/right-backward-before-steps",
 )
-UNDECIDED = (FIXTURES / "undecided-patches.txt").read_text().splitlines()
+OTHER_VERDICTS = dict(map(str.split, (FIXTURES / "other-verdicts.txt").read_text().splitlines()))
 PATCHES = [
     pytest.param(case, patch, id=name, marks=() if name.startswith(TELLING) else slow)
     for case in Case.all("**")
@@ -60,6 +60,4 @@ PATCHES = [
 def test_judging_a_patch(desk, case, patch):
     report = desk.lay_case(case).check(patch.read_bytes(), case.command, **case.options)
     expected = "accepted" if patch.name.startswith("right") else "rejected"
-    if f"{case}/{patch.stem}" in UNDECIDED:
-        expected = "inconclusive"
-    assert report.status == expected, report.summary
+    assert report.status == OTHER_VERDICTS.get(f"{case}/{patch.stem}", expected), report.summary
