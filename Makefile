@@ -27,8 +27,9 @@ lint: .venv/.dev
 test: setup
 	$(OLD_PYTHON) $(BIN)/pytest -n 2 --dist loadfile -q
 
-test-all: setup
-	$(OLD_PYTHON) $(BIN)/pytest -n 2 --dist loadfile -q -m ''
+# Most slow tests are in one file, so they are shared out one by one.
+test-all: test
+	$(OLD_PYTHON) $(BIN)/pytest -n 2 --dist worksteal -q -m slow
 
 # With your own CUDA build of torch, as .venv holds the CPU build: make test-gpu PYTHON=...
 # pip runs only if a package is missing. An active environment would train in place of PYTHON.

@@ -137,7 +137,8 @@ class Reuse:
             has_own = parameters(sources([factor])) - parameters(sources(others))
             return bool(others and has_own) and len(products) == len(factor.users)
 
-        differences = (node for node in self.fault.nodes if node.kind in ("Sub", "Rsub"))
+        nodes = self.fault.nodes if self.kind == "shared" else ()
+        differences = (node for node in nodes if node.kind in ("Sub", "Rsub"))
         return [node for node in differences if node in self.blocked and scales_another(node)]
 
     @cached_property

@@ -13,6 +13,7 @@ from autofix.model.decision import Prediction
 from autofix.model.reference import DETACHED_FIRST
 from autofix.operators import spots
 from autofix.source import names, stepping
+from autofix.source.code import Code, Statement
 from autofix.source.edit import Edit
 
 
@@ -83,13 +84,20 @@ def make_leaf(case: Case, part: Slice) -> Iterator[Edit]:
 
 def in_place(case: Case, part: Slice) -> Iterator[Edit]:
     """For `w = w - rate * w.grad`, and the like updates below it."""
-    code, edit, lines = case.code, Edit(case.code), []
+    code = case.code
     first = part.stores[0] if part.stores and case.fault.kind in ("rebound", "no-graph") else None
     if first is None or not severing.replaces_itself(case, first):
         return
     later = takewhile(lambda s: severing.replaces_itself(case, s), code.below(first))
     run = [first, *takewhile(lambda statement: names.mentions(code, statement, "grad"), later)]
-    clears = any(stepping.clearing(code, other) for other in code.statements(code.scope(first)))
+    # The new tensor had no old gradient, so the updated one must not keep its own.
+    if not any(stepping.clearing(code, other) for other in code.statements(code.scope(first))):
+        yield _updated(code, run, clears=True)
+    yield _updated(code, run, clears=False)
+
+
+def _updated(code: Code, run: list[Statement], clears: bool) -> Edit:
+    edit, lines = Edit(code), []
     for update in run:
         path, value = code.text(names.targets(update)[0]), names.value_of(update) or update
         if isinstance(value, cst.BinaryOperation) and code.text(value.left) == path:
@@ -97,9 +105,8 @@ def in_place(case: Case, part: Slice) -> Iterator[Edit]:
             lines.append(f"{path} {symbol}= {code.text(value.right, brackets=True)}")
         else:
             lines.append(f"{path}.copy_({code.text(value)})")
-        # The new tensor had no old gradient; the updated one must not keep its own.
-        if f"{path}.grad" in code.text(value) and not clears:
+        if clears:
             lines.append(f"{path}.grad = None")
-    if not names.is_unrecorded(code, first):
-        lines = [f"with {edit.torch(first)}.no_grad():", *("\t" + line for line in lines)]
-    yield edit.rewrite(run, lines)
+    if not names.is_unrecorded(code, run[0]):
+        lines = [f"with {edit.torch(run[0])}.no_grad():", *("\t" + line for line in lines)]
+    return edit.rewrite(run, lines)

@@ -44,9 +44,11 @@ class Comparison:
         if not wrong:
             return self.mismatch
         step = min(each.step or 0 for each in wrong)
-        first = [f"`{each.name}`" for each in wrong if each.step == step]
-        more = f" and {len(first) - 3} more" if len(first) > 3 else ""
-        return f"changes the gradients of {', '.join(first[:3])}{more} from step {step}"
+        first = [each.name for each in wrong if each.step == step]
+        # Tensors that have no name in the source share one description.
+        named = [name if " " in name else f"`{name}`" for name in dict.fromkeys(first)][:3]
+        more = f" and {len(first) - len(named)} more" if len(first) > len(named) else ""
+        return f"changes the gradients of {', '.join(named)}{more} from step {step}"
 
 
 def tolerance(reference: Trace) -> float:

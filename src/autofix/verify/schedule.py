@@ -29,7 +29,8 @@ def same_steps(run: Trace, reference: Trace) -> str:
             taken[their_number] = taken.pop(ours_number)
     slack = 0 if horizon is None or run.finished or reference.finished else 1
     for number in sorted(taken.keys() | due.keys()):
-        if abs(taken[number] - due[number]) > slack:
+        # An update that makes new tensors is noticed only at the next pass, so the last is not.
+        if abs(taken[number] - due[number]) > max(slack, number == BY_HAND):
             return _other_count(number, run, reference, taken[number], due[number])
     if run.clean and reference.steps and not run.steps:
         if sum(each.time < reference.steps[0].time for each in reference.passes) < len(run.passes):
