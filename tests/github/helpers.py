@@ -102,9 +102,10 @@ _reports = {}
 
 
 def real_report(folder, command, options, patch):
-    """The real engine's report, made once for each one-file program."""
-    script = folder / command[0]
-    key = (command, script.exists() and script.read_bytes(), options, patch)
+    """The real engine's report, made once for each project, whatever its README says."""
+    paths = sorted(path for path in folder.rglob("*") if path.is_file() and path.name != "README")
+    files = tuple((path.relative_to(folder), path.read_bytes()) for path in paths)
+    key = (command, files, options, patch)
     if key not in _reports:
         if patch is None:
             _reports[key] = autofix.fix(command, cwd=folder, options=options)

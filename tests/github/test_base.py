@@ -37,7 +37,7 @@ def test_a_fault_of_the_base_does_not_fail_a_pull_request(hub, app):
 
 @pytest.mark.parametrize("mistake", ["block(1)", "block(", "__import__('absent')"])
 def test_a_new_crash_of_another_kind_fails_and_is_explained(hub, app, mistake):
-    base = configured("train.py") | {"train.py": HEALTHY}
+    base = {"train.py": HEALTHY}
     app.handle(hub.open_pull(base, {"train.py": HEALTHY.replace("block().", f"{mistake}.")}))
     assert checked(hub) == ("failure", "This pull request stops the script from training")
     (summary,) = hub.said_by_bot("summary")
@@ -62,11 +62,28 @@ def test_unchanged_gradients_are_said_to_be_identical(hub, app, change):
 def test_changed_gradients_are_named_with_the_vitals_side_by_side(hub, app):
     changed = MODEL.replace("tanh()", "relu()")
     app.handle(hub.open_pull({"train.py": MODEL}, {"train.py": changed}))
-    assert checked(hub) == ("success", "No autograd fault, and training differs from the base")
+    assert checked(hub) == ("success", "No autograd fault, and the run differs from the base")
     (summary,) = hub.said_by_bot("summary")
     assert "The gradients of `body`, `head` differ from the base's, from step 1." in summary
     (losses,) = (line.split("|") for line in summary.splitlines() if line.startswith("| Loss"))
     assert losses[2] != losses[3]
+
+
+@pytest.mark.parametrize(
+    ("change", "title"),
+    [
+        ({"rate.txt": "0.5\n"}, "No autograd fault, and the run differs from the base"),
+        ({"scale.bin": b"\0\2"}, "No autograd fault"),
+        ({"old.py": None, "new.py": "X = 1\n"}, "Gradients identical to the base on 8 steps"),
+    ],
+    ids=["settings", "binary data", "a renamed module"],
+)
+def test_files_beside_the_script_count_as_far_as_they_can_be_compared(hub, app, change, title):
+    source = MODEL.replace("lr=0.1", "lr=float(open('rate.txt').read())")
+    source = source.replace("randn(5, 3)", "randn(5, 3) * open('scale.bin', 'rb').read()[1]")
+    base = {"train.py": source, "rate.txt": "0.1\n", "scale.bin": b"\0\1", "old.py": "X = 1\n"}
+    app.handle(hub.open_pull(configured("train.py") | base, change))
+    assert checked(hub) == ("success", title), hub.checks[-1]["output"]["summary"]
 
 
 def test_the_merge_result_is_run_and_its_fix_lands_on_the_heads_lines(hub, app):

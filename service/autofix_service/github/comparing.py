@@ -4,7 +4,13 @@ from dataclasses import dataclass, replace
 
 import autofix
 from autofix_service.github.clone import Clone
-from autofix_service.github.engine import Command, Engine, inconclusive, report_of
+from autofix_service.github.engine import (
+    Command,
+    Engine,
+    inconclusive,
+    only_misses_lines,
+    report_of,
+)
 
 #: The patch is parsed in the run, but held in memory outside it.
 _LARGEST_CHANGE = 8 * 2**20
@@ -23,6 +29,9 @@ class Comparison:
 
     @property
     def is_identical(self) -> bool:
+        """On the steps that ran. Most pull requests also change code that a command never runs."""
+        if self.change is not None and only_misses_lines(self.change):
+            return self.change.verification.evidence == "reference"
         return self.change is not None and self.change.status == "accepted"
 
     @property
@@ -48,7 +57,7 @@ class Comparison:
         return self.own.status == "inconclusive" and trains_on_the_base
 
     @property
-    def changes_learning(self) -> bool:
+    def differs(self) -> bool:
         """Whether both train, and a difference between them was seen."""
         if self.change is None or self.base is None or self.base.status != "healthy":
             return False

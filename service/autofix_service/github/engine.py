@@ -34,3 +34,9 @@ def report_of(
         return engine(command, options, patch).masked()
     except autofix.UsageError as error:
         return inconclusive(error)
+
+
+def only_misses_lines(checked: autofix.Report) -> bool:
+    """Whether all that stands against a patch is that the command does not run all of it."""
+    failed = [check.name for check in checked.verification.checks if check.ran and not check.passed]
+    return checked.status == "inconclusive" and failed == ["changed lines ran"]

@@ -8,7 +8,7 @@ from typing import Literal
 import autofix
 from autofix_service.github.clone import Clone
 from autofix_service.github.comparing import Comparison
-from autofix_service.github.engine import Command, Engine, report_of
+from autofix_service.github.engine import Command, Engine, only_misses_lines, report_of
 from autofix_service.github.fixes import Fix, NoFix, combine, onto_the_head, read_fix
 from autofix_service.github.plan import Plan
 
@@ -46,8 +46,8 @@ class Outcome:
         return any(compared.newly_crashes for compared in self.comparisons.values())
 
     @property
-    def changes_learning(self) -> bool:
-        return any(compared.changes_learning for compared in self.comparisons.values())
+    def differs(self) -> bool:
+        return any(compared.differs for compared in self.comparisons.values())
 
     @property
     def is_inherited(self) -> bool:
@@ -63,7 +63,7 @@ class Outcome:
 
     @property
     def is_worth_a_comment(self) -> bool:
-        return self.verdict == "broken" or self.newly_crashes or self.changes_learning
+        return self.verdict == "broken" or self.newly_crashes or self.differs
 
     def answered(self, number: int) -> "Outcome":
         """The outcome once that choice is taken."""
@@ -164,7 +164,6 @@ def _whole_fix(
 
 def _holds(checked: autofix.Report, own: autofix.Report) -> bool:
     """A line that this command never reaches has run under the command that it mends."""
-    failed = [each.name for each in checked.verification.checks if each.ran and not each.passed]
-    if checked.status == "inconclusive" and failed == ["changed lines ran"]:
+    if only_misses_lines(checked):
         return checked.verification.evidence in ("reference", own.verification.evidence)
     return checked.status == "accepted"

@@ -11,6 +11,7 @@ from autofix_service.github.scripts import (
     command_for,
     is_training_script,
     largest_file,
+    parses,
 )
 from autofix_service.github.text import clip, code
 
@@ -56,11 +57,18 @@ def _find_scripts(clone: Clone, paths: list[str]) -> tuple[list[str], list[str]]
             continue
         room -= entry.size
         try:
-            if is_training_script(path, clone.read(entry)):
+            if is_training_script(path, clone.read(entry)) or _was_a_script(clone, path):
                 scripts.append(path)
         except TooLargeToParse:
             too_large.append(path)
     return scripts, too_large
+
+
+def _was_a_script(clone: Clone, path: str) -> bool:
+    """A syntax error, say, hides that a file trains."""
+    source = clone.read_base(path) or b""
+    is_broken = not parses(path, clone.read(clone.files[path]))
+    return is_broken and len(source) <= largest_file(path) and is_training_script(path, source)
 
 
 def _left_out(more_scripts: int, too_large: list[str]) -> str:

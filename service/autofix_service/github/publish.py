@@ -77,7 +77,7 @@ class Publisher:
         try:
             if outcome.verdict == "broken" or outcome.newly_crashes:
                 text = self._offer(head, outcome, text, is_fork)
-            elif outcome.changes_learning:
+            elif outcome.differs:
                 self.retire(head, f"{text}\n\n{_footer(head)}", outcome)
             elif outcome.verdict == "healthy":
                 lead = f"**Resolved.** autofix finds no autograd fault in {head}."

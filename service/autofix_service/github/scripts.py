@@ -49,6 +49,10 @@ def is_training_script(path: str, source: bytes) -> bool:
     return bool(_TRAINING_NAME.fullmatch(file.stem) and _FRAMEWORKS & _imports(nodes))
 
 
+def parses(path: str, source: bytes) -> bool:
+    return bool(_cells(source) if path.endswith(".ipynb") else _parse(source))
+
+
 def command_for(path: str, files: Container[str]) -> tuple[str, ...]:
     """What follows `python`. A package's module is run with -m, so that its imports resolve."""
     file = PurePosixPath(path)

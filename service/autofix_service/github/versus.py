@@ -25,13 +25,16 @@ def describe(compared: Comparison) -> str:
     if change is None:
         return ""
     binary = f" {_BINARY}" if compared.has_binary_changes else ""
+    if compared.is_identical and binary:
+        return f"Its text files change no gradient on {extent([compared])}.{binary}"
     if compared.is_identical:
-        return f"**Gradients identical to the base on {extent([compared])}.**{binary}"
+        doubt = "" if change.status == "accepted" else f" {_quoted(change.summary)}"
+        return f"**Gradients identical to the base on {extent([compared])}.**{doubt}"
     if base is None or base.status != "healthy":
         return "It does not train cleanly on the base branch, so there is nothing to compare with."
-    if not compared.changes_learning:
+    if not compared.differs:
         return f"Whether it trains like the base is not known. {_quoted(change.summary)}{binary}"
-    lead = f"**This pull request changes what is learnt.** {_difference(compared)}{binary}"
+    lead = _difference(compared) + binary
     return f"{lead}\n\n{_side_by_side(base.run.vitals, compared.own.run.vitals)}".strip()
 
 
@@ -47,12 +50,13 @@ def _difference(compared: Comparison) -> str:
     assert compared.change is not None, "a difference was seen"
     modules = compared.differing_modules
     if not modules:
-        return _quoted(compared.change.summary)
+        return f"**The run differs from the base's.** {_quoted(compared.change.summary)}"
     named = ", ".join(_name(module) for module in modules[:_MOST_MODULES])
     more = f" and {len(modules) - _MOST_MODULES} more" if modules[_MOST_MODULES:] else ""
     steps = [parameter.step for parameter in compared.change.verification.parameters]
     since = f", from step {min(filter(None, steps))}" if any(steps) else ""
-    return f"The gradients of {named}{more} differ from the base's{since}."
+    lead = "**This pull request changes what is learnt.**"
+    return f"{lead} The gradients of {named}{more} differ from the base's{since}."
 
 
 def _side_by_side(base: Vitals, own: Vitals) -> str:

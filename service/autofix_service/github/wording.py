@@ -48,10 +48,10 @@ def title(outcome: Outcome) -> str:
         return "Warnings, which strict does not allow"
     if outcome.verdict != "healthy":
         return "Inconclusive"
-    if outcome.changes_learning:
-        return "No autograd fault, and training differs from the base"
+    if outcome.differs:
+        return "No autograd fault, and the run differs from the base"
     compared = outcome.comparisons.values()
-    if compared and all(comparison.is_identical for comparison in compared):
+    if compared and all(one.is_identical and not one.has_binary_changes for one in compared):
         return f"Gradients identical to the base on {versus.extent(compared)}"
     return "No autograd fault"
 
