@@ -37,6 +37,7 @@ for step in range(24):
 torch.save({saved}.state_dict(), "model.pt")
 results = {{"score": {result}.item()}}
 open("results.json", "w").write(__import__("json").dumps(results))
+open("results.csv", "w").write(",".join({header}))
 """
 BROKEN = {
     "momentum": "",
@@ -50,6 +51,7 @@ BROKEN = {
     "report": 'print(f"score {score:.4f}")',
     "saved": "average",
     "result": "score",
+    "header": "['step', 'score']",
 }
 FIXES = ["h = h + 1", "h = torch.add(h, 1)", "h = 1 + h"]
 SPOILERS = {
@@ -62,6 +64,7 @@ SPOILERS = {
     },
     "another kind of schedule": lambda draw: {"schedule": "StepLR(optimizer, 12)"},
     "a part of a save": lambda draw: {"saved": "nn.ParameterDict({'weight': average.weight})"},
+    "a header": lambda draw: {"header": "['score', 'step']"},
     "a report that is written out": lambda draw: {"result": "error.mean()"},
     "an arm that does not run": lambda draw: {
         "arm": draw.choice(["-error.abs().mean()", "error.mean()"])

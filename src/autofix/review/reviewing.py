@@ -81,8 +81,8 @@ def _by_its_changes(case: Review, ruling: Ruling, before: Project, after: Projec
         elif case.has_a_fault and not piece.only_logs:
             if not others or not case.passes(pieces.without(before, after, [piece, *spoiling])):
                 change = replace(change, verdict="fix")
-        if change.verdict == "same" and (lost := _lost_setting(piece, every)):
-            change = replace(change, verdict="unproven", detail=lost)
+        if change.verdict == "same" and (unseen := _unseen_effect(piece, every)):
+            change = replace(change, verdict="unproven", detail=unseen)
         found.append(change)
     ruling = replace(ruling, verification=replace(ruling.verification, changes=tuple(found)))
     unproven = [change for change in found if change.verdict == "unproven"]
@@ -108,8 +108,12 @@ def _doubt(case: Review, piece: Piece) -> str:
     return next((doubts[s] for s in (*piece.added, *piece.removed) if s in doubts), "")
 
 
-def _lost_setting(piece: Piece, every: list[Piece]) -> str:
-    """As when one scheduler replaces another, and they part only after this run's last step."""
+def _unseen_effect(piece: Piece, every: list[Piece]) -> str:
+    """For a change that made no difference to anything that was measured."""
+    if len(piece.added) == 1 and not piece.only_logs:
+        if settings.reorders_labels(piece.added, piece.removed):
+            return f"puts the labels on line {piece.added[0].line} in another order"
+    # One scheduler may replace another, and part from it only after this run's last step.
     added = [statement for other in every for statement in other.added]
     set_once = [old for old in piece.removed if not old.in_loop and not old.only_logs]
     lost = settings.lost_numbers(added, set_once) if piece.added else []

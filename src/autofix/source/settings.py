@@ -22,6 +22,12 @@ def lost_numbers(added: Sequence[Statement], removed: Sequence[Statement]) -> li
     return sorted(_numbers(removed) - _numbers(added) - {0, 1, 2})
 
 
+def reorders_labels(added: Sequence[Statement], removed: Sequence[Statement]) -> bool:
+    """As when two columns of a header change places. Runs compare numbers, and would not see it."""
+    ours, theirs = _texts(added), _texts(removed)
+    return ours != theirs and sorted(ours) == sorted(theirs)
+
+
 def unmatched_limits(
     ours: Sequence[Statement], theirs: Sequence[Statement]
 ) -> Iterator[tuple[Statement, str]]:
@@ -38,6 +44,14 @@ def _numbers(statements: Sequence[Statement]) -> set[float]:
     nodes = (node for statement in statements for node in statement.parts)
     values = (node.value for node in nodes if isinstance(node, ast.Constant))
     return {value for value in values if isinstance(value, int | float)}
+
+
+def _texts(statements: Sequence[Statement]) -> list[str]:
+    """In the order in which they are written."""
+    nodes = (node for statement in statements for node in statement.parts)
+    constants = [node for node in nodes if isinstance(node, ast.Constant)]
+    constants.sort(key=lambda node: (node.lineno, node.col_offset))
+    return [node.value for node in constants if isinstance(node.value, str)]
 
 
 def _shape(statement: Statement) -> str:
