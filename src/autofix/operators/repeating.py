@@ -57,6 +57,12 @@ def _within(case: Case, made: dict[Node, Statement], user: Statement, target: St
     contexts = [c for c in code.enclosing(chain[-1], cst.With) if not code.contains(c, target)]
     header = f"with {', '.join(map(code.text, contexts[0].items))}:" if contexts else ""
     edit.delete(*(statement for statement in chain if statement not in staying))
+    if (
+        chain == repeated
+        and not header
+        and (renamed := _under_a_new_name(case, chain, user, target))
+    ):
+        return renamed
     # A repeated `a, b = losses()` must not overwrite the loss that is already spent.
     read = {path for statement in (*chain, user) for path in names.reads(code, statement)}
     unpacked = (names.targets(s) for s in repeated if len(names.targets(s)) > 1)
@@ -64,6 +70,22 @@ def _within(case: Case, made: dict[Node, Statement], user: Statement, target: St
         return edit.copy(chain, target, header=header)
     lines = [code.respelled(s, dict.fromkeys(spare & {*names.targets(s)}, "_")) for s in chain]
     return edit.before(target, [header, *("\t" + line for line in lines)] if header else lines)
+
+
+def _under_a_new_name(
+    case: Case, chain: list[Statement], user: Statement, target: Statement
+) -> Edit | None:
+    """For a loss that is backpropagated twice and then reported, which should stay the first."""
+    code, assigned = case.code, names.assigned(chain[-1])
+    spent_by = names.receiver(names.value_of(user))
+    if names.called(user) != "backward" or spent_by is None or assigned != [names.dotted(spent_by)]:
+        return None
+    later = (s for s in code.statements(code.scope(user)) if code.start(s) > code.start(user))
+    if not assigned[0].isidentifier() or variables.first_use(code, later, assigned) is None:
+        return None
+    name = names.unused_name(code, user, [f"second_{assigned[0]}"])
+    last = code.respelled(chain[-1], {names.targets(chain[-1])[0]: name})
+    return Edit(code).before(target, [*map(code.text, chain[:-1]), last]).replace(spent_by, name)
 
 
 def _from_the_same_input(case: Case, makers: set[Statement], user: Statement) -> Edit:

@@ -6,7 +6,7 @@ from autofix.flow import severing, variables
 from autofix.flow.case import Case
 from autofix.flow.slice import Slice
 from autofix.intent import values
-from autofix.model.decision import Effect, Level, decides
+from autofix.model.decision import Effect, Level, decides, doubt
 from autofix.model.reference import DETACHED, SHIFTED
 from autofix.model.trace import Cut
 from autofix.rules.base import Symptom
@@ -47,7 +47,20 @@ def diagnose(case: Case) -> Symptom | None:
         return replace(needed, message=message, slice=Slice(routes=routes), advice=advice)
     if case.survey(DETACHED).ended == "crashed":  # torch may not take an array back
         return replace(symptom, slice=replace(part, routes=routes), concerns=Level.VALUES)
+    if _comes_back_within_a_module(case):
+        why = "the value comes back from NumPy within a module's forward, and changes the loss"
+        return replace(
+            symptom, slice=replace(part, routes=routes), evidence=[doubt(Effect.CONNECT, why)]
+        )
     return replace(symptom, evidence=values.weigh_escape(case))
+
+
+def _comes_back_within_a_module(case: Case) -> bool:
+    """Outside a model, such a value is usually a target or an advantage, and so a constant."""
+    if not any(cut.stack[-1].function == "forward" for cut in _rebuilt(case) if cut.stack):
+        return False
+    pairs = zip(case.survey(DETACHED).passes, case.survey(SHIFTED).passes, strict=False)
+    return any(plain.loss != shifted.loss for plain, shifted in pairs)
 
 
 def _stores(case: Case) -> list[Statement]:
