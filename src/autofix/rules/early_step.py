@@ -36,9 +36,12 @@ def of_update(case: Case) -> Symptom:
         question = "Should this loss train every network that it reaches?"
         when = {Effect.SAME: "if it should"}
     made = code.site(max(reuse.spoilt, key=lambda n: n.time).stack, "computed with the old weights")
+    # An update by hand that no saved tensor shows is known only by the pass before it.
+    is_unseen = update.optimizer == BY_HAND and not writes
+    label = "the script changes the weights after this" if is_unseen else "changes the weights"
     return Symptom(
         message="the optimizer steps between a forward pass and its backward pass",
-        cause=code.site(stepping, "changes the weights"),
+        cause=code.site(stepping, label),
         related=[made, code.site(case.fault.stack, "needs them as they were")],
         slice=part,
         concerns=concerns,
