@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from autofix.source.files import diff
-from autofix.source.files.patches import Hunk
 from autofix.source.files.script import encoding_of
+from autofix.source.files.unified import Hunk
 from autofix.source.files.unmasking import MaskError, unmasked
 
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 from autofix.errors import UsageError
-from autofix.source.files import hunks, patches
+from autofix.source.files import hunks, unified
 from autofix.source.files.hunks import Fit, MismatchError
 from autofix.source.files.notebook import Notebook
-from autofix.source.files.patches import FilePatch
+from autofix.source.files.unified import FilePatch
 
 Reader = Callable[[Path], bytes | None]
 _CELL = re.compile(r"(.*\.ipynb)#(\d{1,9})")
@@ -31,7 +31,7 @@ def apply_either_way(
     patch: bytes, root: Path, read: Reader, owns: Callable[[Path], bool]
 ) -> tuple[dict[Path, bytes], bool]:
     """The contents on the patch's other side, and whether the tree is its new side."""
-    files = patches.parse(patch)
+    files = unified.parse(patch)
     top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
     undo = [file.reversed() for file in reversed(files)]
     problems = []

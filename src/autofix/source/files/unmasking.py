@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from autofix.model.secrets import Secrets, mask_secrets
-from autofix.source.files.patches import Hunk
+from autofix.source.files.unified import Hunk
 
 _STARS = re.compile(r"\*{3,}")
 _NAME_BEFORE = re.compile(r"(\w+)\W*$")

@@ -32,7 +32,11 @@ class Blame:
             return
         if (fault := self.fault_behind(error)) is not None:
             watcher.fail(fault)
-        if not watcher.close and isinstance(error, RuntimeError) and self.thread_failed_at is None:
+        if (
+            not watcher.is_tracing
+            and isinstance(error, RuntimeError)
+            and self.thread_failed_at is None
+        ):
             self.thread_failed_at = watcher.pass_count
 
     def operation_failed(

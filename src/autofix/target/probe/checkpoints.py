@@ -67,7 +67,7 @@ class Checkpoints:
         """`run` checkpoints a function, with options, on these arguments."""
         wanted = self._watcher.repairs.wanted
         record = None
-        if self._watcher.close and torch.is_grad_enabled():
+        if self._watcher.is_tracing and torch.is_grad_enabled():
             record = self._record(options.get("use_reentrant") is not False, args)
         if "no_checkpoints" in wanted:
             result = function(*args, **kwargs)

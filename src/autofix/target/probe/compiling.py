@@ -93,7 +93,7 @@ class Compiling:
         watcher, run = self._watcher, backend(*args, **kwargs)
 
         def call(*inputs: Any) -> Any:
-            if watcher.traces and not private.is_compiling():
+            if watcher.sees_operations and not private.is_compiling():
                 return watcher.operations.observe("operator", run, inputs, {})
             return run(*inputs)
 
@@ -109,7 +109,7 @@ class Compiling:
             watcher.features.add("compile")
             first = numbering.upcoming()
             result = function(*args, **kwargs)
-            if watcher.close and watcher.config.get("whole_calls"):
+            if watcher.is_tracing and watcher.config.get("whole_calls"):
                 with private.unobserved():
                     self._note_call(range(first, numbering.upcoming()))
             return result

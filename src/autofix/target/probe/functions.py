@@ -40,18 +40,18 @@ class Functions:
         watcher, wanted = self._watcher, self._watcher.repairs.wanted
         if wanted.get("inline") == kind.__name__:
             return as_plain_function(kind, args)
-        if _needs_a_gradient(args) and (watcher.close or "check_functions" in wanted):
+        if _needs_a_gradient(args) and (watcher.is_tracing or "check_functions" in wanted):
             self._note_use(kind, args)
         try:
             result = call()
         except Exception as error:
-            if watcher.close and _raised_by_torch(error):
+            if watcher.is_tracing and _raised_by_torch(error):
                 watcher.blame.suspect(
                     error, self._fault(kind, "forward", error, inputs=list(map(_shape, args)))
                 )
             raise
         with private.unobserved():
-            if watcher.close:
+            if watcher.is_tracing:
                 made = numbering.claim(map(private.node_of, graph.tensors_in((result,))))
                 watcher.operations.note("apply", made)
                 self._inputs.update((number, list(map(_shape, args))) for number in made)

@@ -45,7 +45,7 @@ class History:
         self.walked[index] = walked
         self.walked.pop(index - _REMEMBERED_PASSES, None)
         self._watcher.repairs.passed(roots, walked.nodes, retained)
-        if not self._watcher.close:
+        if not self._watcher.is_tracing:
             return
         self._note_cuts(entry, roots, nodes, terms, walked)
         if self.hidden is None and (stale := silent.stale_nodes(self._watcher, nodes)):

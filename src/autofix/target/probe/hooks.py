@@ -125,7 +125,7 @@ def _wrap_numpy_draws(module: Any) -> None:
 
 
 def _drawn(kind: str, watcher: Watcher, original: Wrapper, /, *args: Any, **kwargs: Any) -> Any:
-    if watcher.close:
+    if watcher.is_tracing:
         watcher.draws[kind].append(watcher.now)
     return original(*args, **kwargs)
 
@@ -214,7 +214,9 @@ def _batch_fetched(watcher: Watcher, original: Wrapper, iterator: Any) -> Any:
     watcher.stop_if_spent()
     watcher.feeding.is_fetching = True
     try:
-        return watcher.loaders.fetch(iterator, original, watcher.tick() if watcher.close else None)
+        return watcher.loaders.fetch(
+            iterator, original, watcher.tick() if watcher.is_tracing else None
+        )
     finally:
         watcher.feeding.is_fetching = False
 
@@ -236,7 +238,7 @@ def _unseen_by_modes(
     name: str, watcher: Watcher, original: Wrapper, /, *args: Any, **kwargs: Any
 ) -> Any:
     result = original(*args, **kwargs)
-    if watcher.close and isinstance(result, torch.Tensor):
+    if watcher.is_tracing and isinstance(result, torch.Tensor):
         with private.unobserved():
             operands = [each for each in args if isinstance(each, torch.Tensor)]
             watcher.operations.note_data(name, args, operands, result)

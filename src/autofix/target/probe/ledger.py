@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import re
 import weakref
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
-from types import FrameType
 from typing import Any, Callable
 
 import torch
 
-from . import holders, private
+from . import private
+from .models import Models, size
 from .reading import Readings, Values
 from .sketch import Sketch, as_sketches, has_values, measure
 
 #: The optimizer number of updates that the script writes out by hand.
 BY_HAND = -1
-#: `self.`, or a library's private way to the model, as in `trainer.profiler._module.`.
-_WAY_TO_A_MODULE = re.compile(r"^.*\._\w+\.(?=\w+[.\[])|^self\.")
 
 
 class Parameter:
@@ -31,7 +28,7 @@ class Parameter:
         self.signature = ""
         self.optimizers: list[int] = []
         self.owned = owned
-        self.trainable = _size(tensor) if tensor.requires_grad else 0
+        self.trainable = size(tensor) if tensor.requires_grad else 0
         #: The passes whose gradients are in `.grad` now.
         self.sources: list[int] = []
         #: Whether those gradients cancelled, so that `.grad` is zero although nothing cleared it.
@@ -56,12 +53,9 @@ class Ledger:
         self._all: dict[str, Parameter] = {}
         self._optimizers: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._made = 0
-        #: The outermost modules that hold parameters, by id, each with the path to its members.
-        self._models: dict[int, tuple[str, weakref.ref[torch.nn.Module]]] = {}
+        self.models = Models(self)
         #: For each optimizer, those that hold one of its parameters, itself included.
         self._sharing: dict[int, set[int]] = {}
-        #: The size of each parameter that the script's variables lead to, and that is frozen.
-        self.frozen: dict[int, int] = {}
         self.steps_taken: Counter[int] = Counter()
         #: When the latest pass began.
         self.passed_at = 0
@@ -236,7 +230,7 @@ class Ledger:
             if tensor is not None and count & (count - 1) == 0:
                 weights[parameter.key] = tensor
             parameter.state = None if tensor is None else (private.version(tensor), 0.0)
-        buffers = self._buffers() if weights else {}
+        buffers = self.models.buffers() if weights else {}
         sketches = self._readings.sketches([*found.values(), *weights.values(), *buffers.values()])
         gradients = dict(zip(found, sketches))
         for parameter in members:
@@ -279,42 +273,6 @@ class Ledger:
         self._by_hand = {}
         self.steps_taken[BY_HAND] += 1
         return step
-
-    def name_parameters(self, frames: list[FrameType]) -> None:
-        for holder in holders.find(frames[::-1]):
-            self._count(holder.tensors[0])
-            parameter = self.find(holder.tensors[0])
-            if parameter is not None and holder.value is holder.tensors[0]:
-                name = _WAY_TO_A_MODULE.sub("", holder.path)
-                # A module's attribute says more than a loop's variable, unless it is private.
-                if not parameter.name or _clarity(name) > _clarity(parameter.name):
-                    parameter.name = name
-                self._note_model(holder.owners)
-
-    def _count(self, tensor: torch.Tensor) -> None:
-        if parameter := self.find(tensor):
-            parameter.trainable = _size(tensor) if tensor.requires_grad else 0
-        if tensor.requires_grad:
-            self.frozen.pop(id(tensor), None)
-        elif isinstance(tensor, torch.nn.Parameter):
-            self.frozen[id(tensor)] = _size(tensor)
-
-    def _note_model(self, owners: tuple[tuple[str, Any], ...]) -> None:
-        for path, owner in owners:
-            if issubclass(type(owner), torch.nn.Module):
-                prefix = _WAY_TO_A_MODULE.sub("", f"{path}.")
-                self._models.setdefault(id(owner), (prefix, weakref.ref(owner)))
-                return
-
-    def _buffers(self) -> dict[str, torch.Tensor]:
-        found: dict[int, tuple[str, torch.Tensor]] = {}
-        for prefix, reference in self._models.values():
-            model = reference()
-            for name, buffer in torch.nn.Module.named_buffers(model) if model is not None else ():
-                is_plain = type(buffer) is torch.Tensor and buffer.layout == torch.strided
-                if is_plain and not (buffer.is_meta or buffer.is_quantized or buffer.is_nested):
-                    found.setdefault(id(buffer), (prefix + name, buffer))
-        return dict(found.values())
 
     def export(self) -> dict[str, Any]:
         """In the order of their making, which tells apart those that start with the same values."""
@@ -368,16 +326,6 @@ class Ledger:
         ]
 
 
-def _size(tensor: torch.Tensor) -> int:
-    """A lazy parameter has none yet, but will train."""
-    with private.unobserved():
-        return max(1, tensor.numel())
-
-
-def _clarity(path: str) -> tuple[bool, bool]:
-    return "." in path, "._" not in path
-
-
 def _zero(parameters: list[Parameter], flags: Values) -> set[Parameter]:
     return {parameter for parameter, flag in zip(parameters, flags) if not any(flag)}
 
@@ -390,33 +338,3 @@ def _start(tensor: torch.Tensor) -> tuple[list[int], torch.Tensor]:
     except (RuntimeError, ValueError):  # lazy or sparse
         pass
     return [], torch.empty(0, device="cpu")
-
-
-def settings(optimizer: torch.optim.Optimizer, readings: Readings) -> list[dict[str, Any]]:
-    """Each group's settings that are numbers, with the optimizer's class."""
-    found: list[dict[str, Any]] = []
-    for group in optimizer.param_groups:
-        numbers = {name: _setting(value) for name, value in group.items()}
-        found.append(
-            {"class": type(optimizer).__name__}
-            | {name: value for name, value in numbers.items() if value is not None}
-        )
-    places = [
-        (own, name, value.detach().float().view(1))
-        for own, group in zip(found, optimizer.param_groups)
-        for name, value in group.items()
-        if isinstance(value, torch.Tensor) and not value.dim()
-    ]
-    for (own, name, _), value in zip(places, readings.now([tensor for *_, tensor in places])):
-        own[name] = value
-    return found
-
-
-def _setting(value: Any) -> list[float] | None:
-    if isinstance(value, float):
-        return [float(value)]
-    if isinstance(value, int):
-        return [value]
-    if isinstance(value, tuple) and all(isinstance(each, (int, float)) for each in value):
-        return list(map(float, value))
-    return None

@@ -1,4 +1,4 @@
-"""The close watch: a torch function mode that ties nodes and writes to the user's expressions."""
+"""Tracing: a torch function mode that ties nodes and writes to the user's expressions."""
 
 from __future__ import annotations
 
@@ -127,7 +127,7 @@ class Operations(TorchFunctionMode):
             name = getattr(func.__self__, "__name__", "")  # type: ignore[attr-defined]
         if name in _INERT or (self._watcher.only_updates and not torch.is_grad_enabled()):
             return func(*args, **(kwargs or {}))
-        if not self._watcher.traces:  # a thread keeps the mode after tracing has ended
+        if not self._watcher.sees_operations:  # a thread keeps the mode after tracing has ended
             return func(*args, **(kwargs or {}))
         return self.observe(name, func, args, kwargs or {})
 
@@ -157,7 +157,7 @@ class Operations(TorchFunctionMode):
         end = private.nodes_made()
         if end != first and watcher.repairs.freezes:
             result = watcher.repairs.frozen(name, operands, result)
-        if not watcher.close:  # only a repair wants the operations, and the age of their nodes
+        if not watcher.is_tracing:  # only a repair wants the operations, and the age of their nodes
             if end != first:
                 _claim(operands, result, writes)
             return result
@@ -202,8 +202,8 @@ class Operations(TorchFunctionMode):
                     result,
                 )
 
-    def after_pass(self, close: bool) -> None:
-        self.awaits_forward, self.old_uses = close, 3 * close
+    def after_pass(self, is_tracing: bool) -> None:
+        self.awaits_forward, self.old_uses = is_tracing, 3 * is_tracing
         self.horizon, self._looked = numbering.upcoming(), set()
 
     def setting(self) -> int | None:

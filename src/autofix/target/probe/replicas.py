@@ -49,7 +49,7 @@ class Replicas:
         for hook in replica.hooks:
             hook.remove()
         replica.hooks = []
-        if self._watcher.close:
+        if self._watcher.is_tracing:
             with private.unobserved():
                 _count_afresh(replica, model, result)
         return result

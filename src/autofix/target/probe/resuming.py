@@ -39,7 +39,7 @@ class Requirements:
         if watcher.pass_count:
             if not _FROM_THE_FIRST_PASS.isdisjoint(repairs):
                 return "training had begun"
-            if not Budget(config).can_begin_at(watcher.pass_count, watcher.was_always_close):
+            if not Budget(config).can_begin_at(watcher.pass_count, watcher.has_always_traced):
                 return "training had gone past the steps to watch"
         looks_into_graphs = repairs.keys() - {"hold"} or config.get("sightings") is not None
         if (looks_into_graphs or config.get("whole_calls")) and not self._is_before(horizon):

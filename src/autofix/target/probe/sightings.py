@@ -56,7 +56,7 @@ class Sightings:
         kind = type(value)
         if kind in _NUMBERS:
             self._forms.setdefault(site, set()).add("none" if value is None else "number")
-        elif self._watcher.close and issubclass(kind, (torch.Tensor, *_CONTAINERS)):
+        elif self._watcher.is_tracing and issubclass(kind, (torch.Tensor, *_CONTAINERS)):
             # Looking into a container of the project's own class runs watched code again.
             if not getattr(self._thread, "is_looking", False) and _is_small(value):
                 self._thread.is_looking = True

@@ -27,7 +27,7 @@ from .feeding import Feeding
 from .functions import Functions
 from .history import History
 from .learning import Learning
-from .ledger import BY_HAND, Ledger, settings
+from .ledger import BY_HAND, Ledger
 from .loaders import Loaders
 from .operations import Operations
 from .outputs import Outputs
@@ -35,6 +35,7 @@ from .precision import Precision
 from .protocol import Protocol
 from .reading import Readings
 from .replicas import Replicas
+from .settings import Settings
 from .sightings import Sightings
 from .stacks import Stacks
 
@@ -68,7 +69,9 @@ class Watcher:
         self.checkpoints, self.replicas = Checkpoints(self), Replicas(self)
         self.compiling, self._catching = Compiling(self), Catching(self)
         self.repairs = repairs(self, config.get("repairs", {}))
-        self.close, self.retired = config.get("traced", True), False
+        #: Whether every operation is recorded now. It is slow, so the budget chooses the passes.
+        self.is_tracing: bool = config.get("traced", True)
+        self.retired = False
         self.lock = threading.Lock()
         self.loaders, self._callbacks = Loaders(self.readings), Callbacks()
         self.stepping, self.only_updates = 0, False
@@ -84,7 +87,7 @@ class Watcher:
         self._updates: list[dict[str, Any]] = []
         self._sizes: list[dict[str, Any]] = []
         self._step_starts: dict[int, list[int]] = {}
-        self._settings: list[list[dict[str, Any]]] = []
+        self._settings = Settings(self.readings)
         #: How many of the passes are derivatives that a custom backward or a hook took.
         self._inner = 0
         self._outer_with_inner: set[int] = set()
@@ -96,13 +99,17 @@ class Watcher:
         self.now = 0
         #: When Python's or NumPy's generator shuffled or picked, while operations were traced.
         self.draws: dict[str, deque[int]] = {k: deque(maxlen=256) for k in ("shuffles", "picks")}
-        self.was_always_close = self.close
+        self.has_always_traced = self.is_tracing
         self.enter_thread()
         self._look_as_asked()
 
     def resume(self, config: dict[str, Any], seconds_parked: float) -> None:
         """Go on in a copy of this process with another watch, if `resuming` allows it."""
-        was_tracing, first_repairs, first_budget = self.traces, self.repairs, self._budget
+        saw_operations, first_repairs, first_budget = (
+            self.sees_operations,
+            self.repairs,
+            self._budget,
+        )
         self.config, self._budget = config, Budget(config)
         self._budget.continue_from(first_budget, seconds_parked)
         self.repairs = type(first_repairs)(self, config.get("repairs", {}))
@@ -111,9 +118,9 @@ class Watcher:
             self.repairs.calls.optimizer_made(optimizer, number)
         self._decide_on_tracing()
         self.repairs.enter_thread()
-        if self.traces and not was_tracing:
+        if self.sees_operations and not saw_operations:
             private.insert_mode(self.operations, 0)
-        elif not self.traces:
+        elif not self.sees_operations:
             private.remove_mode(self.operations)
         self._look_as_asked()
 
@@ -131,9 +138,9 @@ class Watcher:
         return bool(self.stepping) or getattr(self._thread, "within", None) is not None
 
     @property
-    def traces(self) -> bool:
+    def sees_operations(self) -> bool:
         """Whether the function mode has anything to do."""
-        return not self.retired and (self.close or self.repairs.per_operation)
+        return not self.retired and (self.is_tracing or self.repairs.per_operation)
 
     @property
     def pass_count(self) -> int:
@@ -154,7 +161,7 @@ class Watcher:
     def enter_thread(self) -> None:
         if not self.retired:
             self.repairs.enter_thread()
-        if self.traces:
+        if self.sees_operations:
             private.insert_mode(self.operations, private.mode_count())
 
     def note_training(self) -> None:
@@ -178,18 +185,18 @@ class Watcher:
     @contextmanager
     def paused(self) -> Iterator[None]:
         self.learning.modes.stop_following()
-        traced, position = self.traces, private.remove_mode(self.operations)
+        traced, position = self.sees_operations, private.remove_mode(self.operations)
         try:
             yield
         finally:
-            if self.traces and (position >= 0 or not traced):
+            if self.sees_operations and (position >= 0 or not traced):
                 private.remove_mode(self.operations)  # an inner pause may have put it back
                 private.insert_mode(self.operations, max(position, 0))
 
     @contextmanager
     def resumed(self) -> Iterator[None]:
         """Watch a custom backward, which may recompute a checkpointed forward."""
-        if self.traces:
+        if self.sees_operations:
             private.insert_mode(self.operations, 0)
         try:
             yield
@@ -266,14 +273,14 @@ class Watcher:
             number, members = self.ledger.enrol(optimizer)
             step = self._add_step(number, self.ledger.step(number, members), self.tick())
             step["synchronised"] = self.replicas.take_synchronised()
-            step["settings"] = self._note_settings(settings(optimizer, self.readings))
+            step["settings"] = self._settings.note(optimizer)
             keys = list(step["gradients"])
             self.stepped.update(dict.fromkeys(keys, numbering.upcoming()))
             self.repairs.stepped(keys)
             self.learning.stepped(step)
             if self.outputs is not None:
                 self.outputs.stepped(optimizer, number)
-            if self.close:
+            if self.is_tracing:
                 self._updates.append(
                     {k: step[k] for k in ("time", "stack", "optimizer")} | {"parameters": keys}
                 )
@@ -310,7 +317,7 @@ class Watcher:
             self.ledger.keys(graph.leaves(graph.walk(map(private.node_of, roots))))
             self.ledger.moved()
         self.ledger.before_pass(entry["time"])
-        if self.close:
+        if self.is_tracing:
             self._note_holders()
             self.compiling.before_pass(roots, entry)
         self.learning.before_pass(entry, roots)
@@ -357,7 +364,7 @@ class Watcher:
         self._retains |= entry["retains"] and not entry["creates"]
         self._passes.append(entry)
         self.feeding.passes = index + 1
-        if self.close or self._retains or self.repairs.needs_graphs:
+        if self.is_tracing or self._retains or self.repairs.needs_graphs:
             self.history.add(
                 self._passes, roots, list(graph.tensors_in((arguments.get("inputs"),)))
             )
@@ -366,20 +373,20 @@ class Watcher:
                 self._budget.took_derivative()
             given = result if isinstance(result, tuple) else ()
             entry["unused"] = [place for place, each in enumerate(given) if each is None]
-            if self.close:
+            if self.is_tracing:
                 self.operations.note("grad", numbering.claim(map(private.node_of, results)))
                 origins = self.cuts.add("grad", "grad", [], frozenset())
                 for each in results:
                     if not each.requires_grad:
                         self.cuts.mark(each, origins)
         else:
-            if self.close and entry["creates"]:
+            if self.is_tracing and entry["creates"]:
                 filled = (e.grad for e in self.ledger.every_tensor() if e.grad is not None)
                 self.operations.note("grad", numbering.claim(map(private.node_of, filled)))
             self.cuts.next_pass(entry["stack"])
         if not is_inner:
             self._decide_on_tracing()
-            self.operations.after_pass(self.close)
+            self.operations.after_pass(self.is_tracing)
             self.protocol.after_pass(index, entry, roots)
             if index == 0:
                 self._callbacks.start(self.stacks.user_frames())
@@ -388,29 +395,21 @@ class Watcher:
         wanted = self.config.get("traced", True) and self._budget.traces(
             len(self._passes), self._inner, len(self._steps), len(self.operations.log)
         )
-        if wanted and not self.close:
-            numbering.claim(
-                graph.live_nodes()
-            )  # or the next operation would be taken as their maker
-        self.close = wanted
-        self.was_always_close &= wanted
-
-    def _note_settings(self, current: list[dict[str, Any]]) -> int:
-        recent = range(max(0, len(self._settings) - 8), len(self._settings))
-        known = next((index for index in recent if self._settings[index] == current), None)
-        if known is None:
-            self._settings.append(current)
-        return len(self._settings) - 1 if known is None else known
+        if wanted and not self.is_tracing:
+            # Otherwise the next operation would be taken as the maker of these nodes.
+            numbering.claim(graph.live_nodes())
+        self.is_tracing = wanted
+        self.has_always_traced &= wanted
 
     def _note_moves(self) -> None:
         """Weights also move without a step of their own: by hand, or inside LBFGS's."""
-        if self.ledger.has_optimizer and not self.close:
+        if self.ledger.has_optimizer and not self.is_tracing:
             return
         moved = self.ledger.moved()
         if not self._passes:
             return
         latest = self._passes[-1]
-        if moved and self.close:
+        if moved and self.is_tracing:
             self.stepped.update(dict.fromkeys(moved, self.operations.horizon))
             update = {"time": latest["time"], "stack": latest["stack"], "optimizer": BY_HAND}
             self._updates.append(update | {"parameters": moved})
@@ -426,7 +425,7 @@ class Watcher:
         starts = self._step_starts.setdefault(optimizer, [])
         starts.append(numbering.upcoming())
         if len(starts) == 1:
-            self.ledger.name_parameters(self.stacks.user_frames())
+            self.ledger.models.look(self.stacks.user_frames())
         if optimizer == self._steps[0]["optimizer"] and len(starts) in _MEASURED_STEPS:
             if not self.retired:
                 where = {"step": len(starts), "stack": step["stack"]}
@@ -456,7 +455,7 @@ class Watcher:
                 self._note_moves()
             if fault is not None:
                 fault.setdefault("passes", len(self._passes))
-                self.ledger.name_parameters(self.stacks.user_frames())
+                self.ledger.models.look(self.stacks.user_frames())
                 raised = traceback.walk_tb(error.__traceback__ if error else None)
                 unwound = [frame for frame, _ in raised]
                 fault["switches"] = switches.find(unwound or self.stacks.user_frames())
@@ -464,7 +463,7 @@ class Watcher:
         return self.stacks.export() | {
             "protocol": protocol,
             "learning": self.learning.export(),
-            "frozen": sum(self.ledger.frozen.values()),
+            "frozen": sum(self.ledger.models.frozen.values()),
             "passes": self._passes,
             "steps": self._steps,
             "updates": self._updates,
@@ -475,7 +474,7 @@ class Watcher:
             "batches": list(self.loaders.batches),
             "digests": self.loaders.digests,
             "in_first_epoch": self.loaders.in_first_epoch,
-            "settings": self._settings,
+            "settings": self._settings.found,
             "epsilon": self._epsilon,
             "not_run": sorted(self._coverage.missing),
             "covered_at": self._coverage.covered_at,
@@ -490,7 +489,7 @@ class Watcher:
             "built": sorted(self.built),
             "random": sorted(self.operations.random),
             "features": sorted(self.features),
-            "traced_to_the_end": self.close,
+            "traced_to_the_end": self.is_tracing,
             "fault": fault,
             "caught": self._catching.export(),
             "hidden": self.history.hidden,

@@ -62,7 +62,7 @@ class Learning:
     def before_pass(self, entry: dict[str, Any], roots: list[torch.Tensor]) -> None:
         self.modes.before_pass()
         self.aliases.forget()
-        if entry["call"] != "backward" or not self._watcher.close or not self.is_on:
+        if entry["call"] != "backward" or not self._watcher.is_tracing or not self.is_on:
             return
         self._visits[entry["stack"]] += 1
         visit = self._visits[entry["stack"]]

@@ -20,7 +20,7 @@ _MOST_WEIGHTS = 100_000_000
 
 def go_unnoticed(watcher: Watcher, nodes: list[private.Node]) -> bool:
     """Whether a pass through these nodes runs nothing but torch's own formulas."""
-    if not watcher.was_always_close or watcher.checkpoints.records:
+    if not watcher.has_always_traced or watcher.checkpoints.records:
         return False
     if not watcher.features.isdisjoint({"anomaly", "script", "compile"}):
         return False

@@ -33,7 +33,7 @@ class Zeroing:
 
     def stepped(self, step: dict[str, Any]) -> None:
         """Nothing is hooked until a step has a gradient that is all zero."""
-        if self._watcher.close:
+        if self._watcher.is_tracing:
             self._is_due |= any(sketch and not sketch[0] for sketch in step["gradients"].values())
 
     def watch(self, nodes: list[private.Node]) -> None:
