@@ -116,7 +116,7 @@ def get_patch(
     report = Report.from_json(json.loads(row.report))
     if choice is None:
         return Response(report.patch, headers=headers)
-    patches = {each.number: each.patch for each in report.choices}
+    patches = {offer.number: offer.patch for offer in report.choices}
     if choice not in patches:
         offered = ", ".join(map(str, patches)) or "none"
         raise Problem(404, f"The report has no choice {choice} (its choices: {offered}).")

@@ -110,7 +110,9 @@ def _choosing(reports: Reports) -> Reports:
 
 def _choice_numbers(reports: Reports) -> list[int]:
     offers = {
-        tuple((each.number, each.diff) for each in report.choices if each.number in _NUMBERS)
+        tuple(
+            (choice.number, choice.diff) for choice in report.choices if choice.number in _NUMBERS
+        )
         for report in _choosing(reports).values()
     }
     if len(offers) == 1:

@@ -40,7 +40,7 @@ class Case:
         reuse = self.reuse
         after_backward = isinstance(reuse.event, Pass) and reuse.event.call == "backward"
         if reuse.kind == "shared" and reuse.restart is not None and after_backward:
-            if any(each.outdated for each in self.survey(TOLERANT).passes):
+            if any(made.outdated for made in self.survey(TOLERANT).passes):
                 return "hoisted"
         return reuse.kind
 
@@ -54,11 +54,11 @@ class Case:
         Parsing is slow, so the other files are left alone.
         """
         modules = self.code.modules(self.trace.units, words)
-        return [each for module in modules for each in self.code.find(module, kind)]
+        return [node for module in modules for node in self.code.find(module, kind)]
 
     def calls(self, wanted: Collection[str]) -> list[cst.Call]:
         """Every call, in those files, of a function or method with one of these names."""
-        return [each for each in self.find(cst.Call, *wanted) if names.callee(each) in wanted]
+        return [call for call in self.find(cst.Call, *wanted) if names.callee(call) in wanted]
 
     def classes(self, *wanted: str) -> list[cst.ClassDef]:
         every = self.find(cst.ClassDef, *(f"class {name}" for name in wanted))

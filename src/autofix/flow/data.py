@@ -27,27 +27,27 @@ class Order(Enum):
 def loaded(state: State) -> Batch | None:
     """The latest batch that a loader has handed out since the old value was made."""
     made, now = min(node.time for node in state.reuse.frontier), state.reuse.now
-    found = [each for each in state.case.trace.batches if made < each.time < now]
-    return max(reversed(found), key=lambda each: each.shuffled, default=None)
+    found = [batch for batch in state.case.trace.batches if made < batch.time < now]
+    return max(reversed(found), key=lambda batch: batch.shuffled, default=None)
 
 
 def order(state: State) -> Order:
     fault, made = state.fault, state.old[0].time
     feeding = {node.stack for node in sources(state.old)}
-    reads = [each for each in fault.reads if each.stack in feeding]
+    reads = [read for read in fault.reads if read.stack in feeding]
     earlier = sum(each.time < made for each in state.reuse.passes)
     before, now = (_joined(r for r in reads if r.passes == n) for n in (earlier, fault.passes))
     found = {_beside(state, before[block], now[block]) for block in before.keys() & now.keys()}
     # Data that are the same at every step may be only a mask or a table beside the real input.
     if Order.SAME in found and any(now.get(b) is None and r.parts > 1 for b, r in before.items()):
         found.remove(Order.SAME)
-    if any(each.origin == "picked" for each in now.values()) or _skips_ahead(before, now):
+    if any(read.origin == "picked" for read in now.values()) or _skips_ahead(before, now):
         found.add(Order.PICKED)
-    if any(each.origin == "drawn" for each in now.values()) and not before.keys() & now.keys():
+    if any(read.origin == "drawn" for read in now.values()) and not before.keys() & now.keys():
         found.add(Order.DRAWN)
     if not now:
         found.add(Order.NONE)
-    return min(found, key=lambda each: each.value, default=Order.UNKNOWN)
+    return min(found, key=lambda order: order.value, default=Order.UNKNOWN)
 
 
 def _skips_ahead(before: dict[int, Read], now: dict[int, Read]) -> bool:
@@ -87,7 +87,7 @@ def _beside(state: State, before: Read, now: Read) -> Order:
     length, shift = lengths[axis], now.low[axis] - before.low[axis]
     if length == 1:
         return Order.UNKNOWN if shift == 1 or not state.is_unrolled else Order.ELSEWHERE
-    rows = {n for each in state.holders for n in each.shape[: 1 + (len(each.shape) == 3)]}
+    rows = {n for holder in state.holders for n in holder.shape[: 1 + (len(holder.shape) == 3)]}
     # A memory of recent frames is as long as a chunk. Then another axis is the batch's.
     has_other_rows = axis > 0 and lengths[0] > 1 and lengths[0] in rows and lengths[0] != length
     if length in rows and not has_other_rows and any(len(e.shape) > 1 for e in state.holders):

@@ -11,8 +11,12 @@ from autofix.source import names
 class FunctionClass:
     def __init__(self, case: Case, facts: CustomFunction, definition: cst.ClassDef) -> None:
         self.case, self.code, self.facts, self.definition = case, case.code, facts, definition
-        methods = (each for each in self.code.body(definition) if isinstance(each, cst.FunctionDef))
-        self.methods = {each.name.value: each for each in methods}
+        methods = (
+            statement
+            for statement in self.code.body(definition)
+            if isinstance(statement, cst.FunctionDef)
+        )
+        self.methods = {method.name.value: method for method in methods}
         self.forward, self.backward = self.methods["forward"], self.methods.get("backward")
         self.ctx, *self.inputs = names.parameters(self.forward)
         if "setup_context" in self.methods:

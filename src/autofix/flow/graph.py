@@ -12,7 +12,7 @@ def reach(start: Iterable[Node], step: Callable[[Node], Iterable[Node]]) -> set[
     found = set(start)
     pending = list(found)
     while pending:
-        fresh = {each for each in step(pending.pop()) if each not in found}
+        fresh = {neighbour for neighbour in step(pending.pop()) if neighbour not in found}
         found |= fresh
         pending += fresh
     return found
@@ -20,8 +20,8 @@ def reach(start: Iterable[Node], step: Callable[[Node], Iterable[Node]]) -> set[
 
 def sources(nodes: Iterable[Node], cut: Collection[Node] = ()) -> set[Node]:
     """These values and all that they are computed from, were those in `cut` detached."""
-    start = (each for each in nodes if each not in cut)
-    return reach(start, lambda node: (each for each in node.inputs if each not in cut))
+    start = (node for node in nodes if node not in cut)
+    return reach(start, lambda node: (below for below in node.inputs if below not in cut))
 
 
 def uses(nodes: Iterable[Node]) -> set[Node]:

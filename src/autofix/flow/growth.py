@@ -27,7 +27,7 @@ def growing(run: Trace) -> dict[str, Growth]:
         counts = [count for *_, count in points]
         if _rises(counts):
             found[path] = Growth(points[-1][0], points[-1][1], counts)
-    everything = [each.old for each in run.sizes]
+    everything = [measured.old for measured in run.sizes]
     if not found and _rises(everything):
         found[""] = Growth(run.sizes[-1], 0, everything)
     return found

@@ -92,6 +92,6 @@ def _expression(node: Node, found: NonFinite) -> Expression | None:
 
 
 def _positional(call: cst.Call) -> list[cst.BaseExpression]:
-    if any(each.star == "*" for each in call.args):
+    if any(argument.star == "*" for argument in call.args):
         return []
-    return [each.value for each in call.args if not each.keyword and not each.star]
+    return [argument.value for argument in call.args if not argument.keyword and not argument.star]

@@ -16,7 +16,7 @@ def steps_after(trace: Trace, index: int) -> set[int]:
     """The optimizers that step next after a pass, before any further pass."""
     began = trace.passes[index].time if index < len(trace.passes) else math.inf
     later = [step for step in trace.steps if step.time > began]
-    ends = (each.time for each in trace.passes if later and each.time > later[0].time)
+    ends = (made.time for made in trace.passes if later and made.time > later[0].time)
     end = min(ends, default=math.inf)
     return {step.optimizer for step in later if step.time < end}
 

@@ -62,4 +62,4 @@ class Provenance:
                 others = "none" in sighting.forms, "number" in sighting.forms
                 count = len(sighting.marks)
                 spots.append(Spot(expression, forms.pop(), *others, nodes, count, min(times)))
-        return sorted(spots, key=lambda each: each.time)
+        return sorted(spots, key=lambda operation: operation.time)

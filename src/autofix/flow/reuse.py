@@ -28,12 +28,12 @@ class Reuse:
         self.trace, self.fault = trace, fault
         self.passes = trace.passes[: fault.passes]
         self.now = fault.attempt.time if fault.attempt else 1 << 62
-        self.updates = [each for each in trace.updates if each.time < self.now]
+        self.updates = [update for update in trace.updates if update.time < self.now]
 
     @cached_property
     def overwritten(self) -> list[Node]:
         """Nodes whose saved tensor the script wrote to, other than to update weights."""
-        written = (each for each in self.fault.nodes if each.state == "overwritten")
+        written = (node for node in self.fault.nodes if node.state == "overwritten")
         updates = {node: self.update_of(node) for node in written}
         return [n for n, u in updates.items() if not u or (n.writes and u.optimizer != BY_HAND)]
 
@@ -52,7 +52,9 @@ class Reuse:
 
     def update_of(self, node: Node) -> Update | None:
         """The first change, after a node was made, to a parameter that it depends on."""
-        later = (each for each, nodes in self._updated if each.time >= node.time and node in nodes)
+        later = (
+            update for update, nodes in self._updated if update.time >= node.time and node in nodes
+        )
         return next(later, None)
 
     @property
@@ -64,17 +66,17 @@ class Reuse:
         return is_aside or any(self.update_of(node) for node in self.fault.nodes if node.state)
 
     def pass_before(self, update: Update) -> Pass:
-        return next(each for each in reversed(self.passes) if each.time <= update.time)
+        return next(made for made in reversed(self.passes) if made.time <= update.time)
 
     def freer_of(self, node: Node) -> Pass | None:
         earlier = (self.passes[index] for index in node.passes)
-        return next((each for each in earlier if not each.retains and not each.creates), None)
+        return next((made for made in earlier if not made.retains and not made.creates), None)
 
     @cached_property
     def event(self) -> Pass | Update | None:
         """The latest pass or update that spoilt the graph; an earlier iteration's if any."""
         found = {self.freer_of(n) if n.state == "freed" else self.update_of(n) for n in self.spoilt}
-        events = sorted((each for each in found if each is not None), key=lambda e: -e.time)
+        events = sorted((made for made in found if made is not None), key=lambda e: -e.time)
         return next(filter(self._restart_after, events), events[0] if events else None)
 
     @cached_property
@@ -189,7 +191,7 @@ class Reuse:
             found = (n for n in self.fault.nodes if n in self.tainted and n.term and n.was_loss)
             lasts = (n for n in found if n.users and not any(user.was_loss for user in n.users))
             return [] if self.is_repeated else list(lasts)
-        terms = (each for each in self.frontier if each.term and each.was_term and each.users)
+        terms = (node for node in self.frontier if node.term and node.was_term and node.users)
         return list(filter(self.is_renewed, terms))
 
     @cached_property
@@ -197,20 +199,20 @@ class Reuse:
         """Whether a spent loss trains this loss's network through another optimizer's."""
         own = parameters(sources(self.fault.roots, cut=self.spent_terms))
         spent = parameters(sources(self.spent_terms))
-        ours, theirs = (self.trace.optimizers(each) for each in (own, spent))
+        ours, theirs = (self.trace.optimizers(made) for made in (own, spent))
         return bool(theirs - ours and spent & own) if own else len(theirs) > 1
 
     def holders(self, nodes: Iterable[Node]) -> list[Holder]:
         """Whoever held one of these values, latest first."""
         numbers = {node.number for node in nodes}
-        earlier = (each for each in reversed(self.fault.holders) if each.time < self.now + 2)
-        return [each for each in earlier if not numbers.isdisjoint(each.nodes)]
+        earlier = (holder for holder in reversed(self.fault.holders) if holder.time < self.now + 2)
+        return [holder for holder in earlier if not numbers.isdisjoint(holder.nodes)]
 
     @cached_property
     def stepped_since(self) -> list[Update]:
         """The updates between the making of the spoilt graph and now."""
         made = min((node.time for node in self.spoilt), default=self.now)
-        return [each for each in self.updates if each.time > made and each.parameters]
+        return [update for update in self.updates if update.time > made and update.parameters]
 
     @cached_property
     def kind(self) -> Kind:

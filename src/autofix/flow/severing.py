@@ -14,7 +14,7 @@ SWITCHES = ("no_grad", "inference_mode", "set_grad_enabled")
 
 def chains(case: Case, origins: list[int], sink: Stack) -> list[Chain]:
     found: list[Chain] = []
-    pending: list[tuple[int, tuple[Cut, ...], bool]] = [(each, (), False) for each in origins]
+    pending: list[tuple[int, tuple[Cut, ...], bool]] = [(origin, (), False) for origin in origins]
     while pending and len(found) < 64:
         number, path, target = pending.pop()
         cut = case.trace.cut(number)
@@ -53,7 +53,7 @@ def switch(case: Case, cut: Cut) -> Node | None:
                 return block
         scope = code.scope(node)
         for decorator in scope.decorators if isinstance(scope, cst.FunctionDef) else ():
-            if any(names.mentions(code, decorator, each) for each in SWITCHES):
+            if any(names.mentions(code, decorator, switch) for switch in SWITCHES):
                 return decorator
     bare = case.find(cst.Expr, "set_grad_enabled", "__enter__")
     switching = (s for s in bare if names.calls(code, s, *SWITCHES))

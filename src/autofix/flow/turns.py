@@ -47,7 +47,7 @@ class Order:
 class Turns:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
-        self.index = {each: index for index, each in enumerate(trace.passes)}
+        self.index = {made: index for index, made in enumerate(trace.passes)}
         self.steps: dict[int, list[Step]] = defaultdict(list)
         #: The steps that used each pass, in order.
         self.users: dict[Pass, list[Step]] = defaultdict(list)
@@ -56,8 +56,8 @@ class Turns:
             for index in step.sources:
                 self.users[trace.passes[index]].append(step)
         every: list[Event] = [*trace.passes, *trace.steps, *trace.protocol.calls]
-        self._events = sorted(every, key=lambda each: each.time)
-        self._times = [each.time for each in self._events]
+        self._events = sorted(every, key=lambda event: event.time)
+        self._times = [event.time for event in self._events]
 
     def of(self, number: int) -> list[Turn]:
         made = self.trace.protocol.optimizers.get(number)
@@ -67,7 +67,7 @@ class Turns:
             passes = self.passes(began, step.time + 1, number)
             if passes and (skipped := self.calls(began, passes[-1].time, "scaled-step", number)):
                 began = skipped[-1].time
-            turns.append(Turn(began, [each for each in passes if each.time > began], step))
+            turns.append(Turn(began, [made for made in passes if made.time > began], step))
             began = step.time
         return turns
 
@@ -81,17 +81,17 @@ class Turns:
 
     def calls(self, start: int, end: int, wanted: str, number: int | None = None) -> list[Call]:
         found = (e for e in self.between(start, end) if isinstance(e, Call) and e.kind == wanted)
-        return [each for each in found if number is None or number in each.optimizers]
+        return [turn for turn in found if number is None or number in turn.optimizers]
 
     def after(self, event: Event) -> Iterator[Event]:
         later = range(bisect_right(self._times, event.time), len(self._events))
         return (self._events[index] for index in later)
 
     def until_next_pass(self, event: Event) -> list[Event]:
-        return list(takewhile(lambda each: not _is_backward(each), self.after(event)))
+        return list(takewhile(lambda event: not _is_backward(event), self.after(event)))
 
-    def other_users(self, each: Pass, number: int) -> list[Step]:
-        return [step for step in self.users[each] if step.optimizer != number]
+    def other_users(self, made: Pass, number: int) -> list[Step]:
+        return [step for step in self.users[made] if step.optimizer != number]
 
     def recorded(self, number: int) -> list[Turn]:
         """An optimizer's first turns, which show its habits."""
@@ -102,8 +102,8 @@ class Turns:
         horizon = self.trace.protocol.horizon
         return horizon is None or event.time < horizon
 
-    def in_closure(self, each: Pass) -> bool:
-        return self.index[each] in self.trace.protocol.in_closure
+    def in_closure(self, made: Pass) -> bool:
+        return self.index[made] in self.trace.protocol.in_closure
 
 
 def _is_backward(event: Event) -> bool:
@@ -125,4 +125,4 @@ def inserting(
 
 
 def omitting(events: Iterable[Event]) -> tuple[Place, ...]:
-    return tuple(dict.fromkeys(Place(each.stack, kind(each)) for each in events))
+    return tuple(dict.fromkeys(Place(event.stack, kind(event)) for event in events))

@@ -142,7 +142,7 @@ def _notebook(cells: dict[int, str]) -> bytes:
 def _dead_cell(report: Report) -> int | None:
     """The cell in which the replay died, unless an autograd fault lies there too."""
     frame = re.search(rf'{re.escape(KERNEL_CELLS)}#(\d+)"', report.run.traceback)
-    places = (place for each in report.findings for place in (each.cause, *each.related))
+    places = (place for finding in report.findings for place in (finding.cause, *finding.related))
     if frame is None or int(frame[1]) in {place.cell for place in places}:
         return None
     return int(frame[1])

@@ -40,7 +40,7 @@ def load(data: dict[str, Any]) -> Trace:
 
 @cache
 def _field_names(kind: type) -> frozenset[str]:
-    return frozenset(each.name for each in fields(kind))
+    return frozenset(member.name for member in fields(kind))
 
 
 _PLAIN = """features traced_to_the_end settings digests in_first_epoch epsilon not_run covered_at
@@ -61,21 +61,21 @@ _LEARNING: list[tuple[str, Any]] = [
 
 class _Loader:
     def __init__(self, data: dict[str, Any]) -> None:
-        frames = [Frame(*each) for each in data["frames"]]
-        self._stacks = [tuple(frames[index] for index in each) for each in data["stacks"]]
+        frames = [Frame(*frame) for frame in data["frames"]]
+        self._stacks = [tuple(frames[index] for index in indices) for indices in data["stacks"]]
         self.trace = Trace(
-            passes=[self._pass(each) for each in data["passes"]],
-            steps=[self._make(Step, each) for each in data["steps"]],
-            updates=[self._make(Update, each) for each in data["updates"]],
-            parameters={key: Parameter(**each) for key, each in data["parameters"].items()},
-            cuts=[self._make(Cut, each) for each in data["cuts"]],
-            sizes=[self._make(GraphSize, each) for each in data["sizes"]],
-            batches=[Batch(*each) for each in data["batches"]],
-            losses=[self._stacks[each] for each in data["losses"]],
-            built=[self._stacks[each] for each in data["built"]],
-            random=[self._stacks[each] for each in data["random"]],
+            passes=[self._pass(record) for record in data["passes"]],
+            steps=[self._make(Step, record) for record in data["steps"]],
+            updates=[self._make(Update, record) for record in data["updates"]],
+            parameters={key: Parameter(**record) for key, record in data["parameters"].items()},
+            cuts=[self._make(Cut, record) for record in data["cuts"]],
+            sizes=[self._make(GraphSize, record) for record in data["sizes"]],
+            batches=[Batch(*record) for record in data["batches"]],
+            losses=[self._stacks[index] for index in data["losses"]],
+            built=[self._stacks[index] for index in data["built"]],
+            random=[self._stacks[index] for index in data["random"]],
             sightings=[
-                Sighting(Frame(span[0], "", *span[1:]), forms, [Mark(*each) for each in marks])
+                Sighting(Frame(span[0], "", *span[1:]), forms, [Mark(*mark) for mark in marks])
                 for span, forms, marks in data["sightings"]
             ],
             protocol=protocol.load(data["protocol"], self._stacks),
@@ -86,7 +86,7 @@ class _Loader:
             fault=self._fault(data["fault"]),
             hidden=self._fault(data["hidden"]),
             caught=[self._make(Caught, record) for record in data["caught"]],
-            checkpoints=[self._make(Checkpoint, each) for each in data["checkpoints"]],
+            checkpoints=[self._make(Checkpoint, record) for record in data["checkpoints"]],
             non_finite=self._non_finite(data["non_finite"]),
         )
 
@@ -124,22 +124,22 @@ class _Loader:
     def _fault(self, data: dict[str, Any] | None) -> Fault | None:
         if data is None:
             return None
-        operations = [self._operation(*each) for each in data.get("operations", ())]
+        operations = [self._operation(*record) for record in data.get("operations", ())]
         by_index = dict(enumerate(operations))
         nodes = [
             Node(
-                **each
+                **record
                 | {
                     "inputs": [],
-                    "operation": by_index.get(each.get("operation")),
-                    "target_of": by_index.get(each.get("target_of")),
-                    "writes": [self._operation(*write) for write in each.get("writes", ())],
+                    "operation": by_index.get(record.get("operation")),
+                    "target_of": by_index.get(record.get("target_of")),
+                    "writes": [self._operation(*write) for write in record.get("writes", ())],
                 }
             )
-            for each in data.get("nodes", ())
+            for record in data.get("nodes", ())
         ]
-        for node, each in zip(nodes, data.get("nodes", ()), strict=True):
-            node.inputs = [nodes[index] for index in each["inputs"]]
+        for node, record in zip(nodes, data.get("nodes", ()), strict=True):
+            node.inputs = [nodes[index] for index in record["inputs"]]
             for below in node.inputs:
                 below.users.append(node)
         return self._make(
@@ -147,16 +147,18 @@ class _Loader:
             data,
             nodes=nodes,
             operations=operations,
-            lineage=[self._stacks[each] for each in data.get("lineage", ())],
+            lineage=[self._stacks[index] for index in data.get("lineage", ())],
             holders=[
-                self._make(Holder, each, methods=[Method(*method) for method in each["methods"]])
-                for each in data.get("holders", ())
+                self._make(
+                    Holder, record, methods=[Method(*method) for method in record["methods"]]
+                )
+                for record in data.get("holders", ())
             ],
             reads=[
-                self._make(Read, each, rank=each["rank"] and tuple(each["rank"]))
-                for each in data.get("reads", ())
+                self._make(Read, record, rank=record["rank"] and tuple(record["rank"]))
+                for record in data.get("reads", ())
             ],
-            members=[Member(**each) for each in data.get("members", ())],
+            members=[Member(**record) for record in data.get("members", ())],
             attempt=self._pass(data["attempt"]) if data.get("attempt") else None,
             function=CustomFunction(**data["function"]) if "function" in data else None,
         )

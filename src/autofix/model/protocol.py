@@ -142,11 +142,11 @@ def load(data: dict[str, Any], stacks: Sequence[Stack]) -> Protocol:
 
     sets = ("watched", "reach_tensors", "in_closure", "unchanged", "look_fixed")
     return Protocol(
-        calls=[Call(**placed(each)) for each in data["calls"]],
+        calls=[Call(**placed(record)) for record in data["calls"]],
         horizon=data["horizon"],
         remade=[(stacks[stack], shape) for stack, shape in data["remade"]],
         has_other_learners=data["has_other_learners"],
-        optimizers={number: Optimizer(**placed(each)) for number, each in data["optimizers"]},
-        orphans=[orphan(each) for each in data["orphans"]],
+        optimizers={number: Optimizer(**placed(record)) for number, record in data["optimizers"]},
+        orphans=[orphan(record) for record in data["orphans"]],
         **{name: frozenset(data[name]) for name in sets},
     )

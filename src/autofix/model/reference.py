@@ -78,7 +78,7 @@ class Reference:
     def joined(self, other: "Reference") -> "Reference":
         """Both sets of repairs, under this one's title."""
         both: dict[str, Any] = {}
-        for name in (each.name for each in fields(self)):
+        for name in (member.name for member in fields(self)):
             ours, theirs = getattr(self, name), getattr(other, name)
             is_list = isinstance(ours, tuple)
             both[name] = (
@@ -119,7 +119,7 @@ SHIFTED = Reference("the original, with other values leaving torch", escape="shi
 
 def constant(values: Iterable[Node]) -> Reference:
     """The original, with these values detached whenever their expressions make them."""
-    made = (each.operation for each in values if each.operation and each.stack)
+    made = (value.operation for value in values if value.operation and value.stack)
     places = dict.fromkeys(Place(e.stack, (e.name, e.stack[-1].end_column)) for e in made)
     return Reference("the original, with the value a constant", constants=tuple(places))
 

@@ -218,7 +218,11 @@ class Report:
     @property
     def warnings(self) -> tuple[Finding, ...]:
         """The warnings that the patch, if any, does not mend."""
-        return tuple(each for each in self.findings if each.severity == "warning" and not each.fix)
+        return tuple(
+            finding
+            for finding in self.findings
+            if finding.severity == "warning" and not finding.fix
+        )
 
     @property
     def next_steps(self) -> tuple[Advice, ...]:

@@ -462,7 +462,7 @@ class Trace:
     @property
     def spoilt_step(self) -> Step | None:
         """The first step with a gradient that is not finite."""
-        return next((each for each in self.steps if None in each.gradients.values()), None)
+        return next((step for step in self.steps if None in step.gradients.values()), None)
 
     @property
     def trained(self) -> set[str]:
@@ -499,7 +499,7 @@ class Trace:
         if self.fault is not None:
             return self.fault.passes
         if step := self.spoilt_step:
-            return max(0, sum(each.time <= step.time for each in self.passes) - 1)
+            return max(0, sum(made.time <= step.time for made in self.passes) - 1)
         return len(self.passes) if "nan" in self.features else self.spoilt_loss or 0
 
     @property
@@ -529,7 +529,7 @@ class Trace:
     def optimizers(self, keys: Iterable[str]) -> set[int]:
         """The optimizers that own these parameters."""
         known = (self.parameters[key] for key in keys if key in self.parameters)
-        return {number for each in known for number in each.optimizers}
+        return {number for parameter in known for number in parameter.optimizers}
 
     def name(self, key: str) -> str:
         parameter = self.parameters.get(key)

@@ -45,8 +45,8 @@ def near_routes(case: Case, part: Slice) -> Iterator[Edit]:
 
 def _reopen(edit: Edit, case: Case, cuts: list[Cut]) -> Edit:
     code, done = case.code, set()
-    conversions = [each for each in cuts if each.kind in ("detach", "rewrap", "escape", "rebuilt")]
-    chosen = {each.stack for each in cuts}
+    conversions = [cut for cut in cuts if cut.kind in ("detach", "rewrap", "escape", "rebuilt")]
+    chosen = {cut.stack for cut in cuts}
     innocent = {e.stack[-1:] for e in case.trace.cuts if e.stack not in chosen and e.parameters}
     for cut in dict.fromkeys(cuts):
         node = code.innermost(cut.stack)
@@ -69,8 +69,8 @@ def _reopen(edit: Edit, case: Case, cuts: list[Cut]) -> Edit:
                 if statement not in done:
                     done.add(statement)
                     unconvert(edit, statement, conversions)
-    for node in (n for each in cuts if each.kind == "rebuilt" for n in code.along(each.stack)[:1]):
-        if any(each.name == "numpy" for each in cuts):
+    for node in (n for cut in cuts if cut.kind == "rebuilt" for n in code.along(cut.stack)[:1]):
+        if any(cut.name == "numpy" for cut in cuts):
             for statement in set(names.feeding(code, node)) - done:
                 keep_data_in_torch(edit, statement)
     return edit
@@ -81,7 +81,7 @@ def _route(code: Code, node: Node, cut: Cut, cuts: list[Cut]) -> list[Statement]
     statement = code.statement(node)
     if cut.kind != "rebuilt":
         return [statement]
-    escapes = (n for each in cuts if each.kind == "escape" for n in code.along(each.stack)[:1])
+    escapes = (n for cut in cuts if cut.kind == "escape" for n in code.along(cut.stack)[:1])
     between = names.fed_by(code, map(code.statement, escapes), names.feeding(code, statement))
     return [statement, *between]
 
@@ -120,12 +120,12 @@ def _inline(edit: Edit, case: Case, cut: Cut, inside: Node, cuts: list[Cut]) -> 
     if not isinstance(function, cst.FunctionDef):
         return False
     name, body = function.name.value, code.after_docstring(function)
-    calls = [each for node in code.along(cut.stack) for each in names.calls_at(code, node, name)]
+    calls = [call for node in code.along(cut.stack) for call in names.calls_at(code, node, name)]
     value = names.value_of(body[0]) if len(body) == 1 and isinstance(body[0], cst.Return) else None
     if value is None or not calls:
         return False
     call, wanted = calls[0], names.parameters(function)
-    given = [each.value for each in call.args if not each.keyword and not each.star]
+    given = [argument.value for argument in call.args if not argument.keyword and not argument.star]
     if wanted[:1] == ["self"] and (owner := names.receiver(call)):
         given.insert(0, owner)
     if len(given) != len(wanted) or not wanted:
@@ -141,7 +141,7 @@ def _inline(edit: Edit, case: Case, cut: Cut, inside: Node, cuts: list[Cut]) -> 
 def _serves_others(case: Case, node: Node, cuts: list[Cut]) -> bool:
     """Whether a function is also called from places that these cuts do not come through."""
     code, function = case.code, case.code.scope(node)
-    guilty = {each for cut in cuts for each in code.along(cut.stack)}
+    guilty = {site for cut in cuts for site in code.along(cut.stack)}
     own = case.calls({function.name.value}) if isinstance(function, cst.FunctionDef) else []
     return any(guilty.isdisjoint((each, code.statement(each))) for each in own)
 
@@ -152,10 +152,10 @@ def _leave_block(edit: Edit, case: Case, block: cst.With) -> None:
     seen = {node for stack in case.trace.losses for node in code.along(stack)[:1]}
     later = (c for c in code.find(code.scope(block), cst.Call) if code.start(c) > code.start(block))
     losses = [call for call in later if call in seen and len(call.args) > 1]
-    outputs = {each for call in losses for each in names.feeding(code, call.args[0].value)}
-    targets = {each for call in losses for each in names.feeding(code, call.args[1].value)}
-    staying = [each for each in body if each in targets - outputs]
-    leaving = [each for each in body if each not in staying]
+    outputs = {source for call in losses for source in names.feeding(code, call.args[0].value)}
+    targets = {source for call in losses for source in names.feeding(code, call.args[1].value)}
+    staying = [statement for statement in body if statement in targets - outputs]
+    leaving = [statement for statement in body if statement not in staying]
     apart = staying and leaving and not names.fed_by(code, leaving, staying)
     if len(block.items) > 1:
         switch = next(e for e in block.items if names.callee(e.item) in severing.SWITCHES)

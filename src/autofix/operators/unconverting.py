@@ -18,7 +18,7 @@ _SAME_IN_TORCH = """exp log log2 log10 log1p expm1 sqrt square abs sin cos tan t
 
 def unconverted(edit: Edit, value: Node, cuts: list[Cut]) -> str:
     code, statement = edit.code, edit.code.statement(value)
-    guilty = {n for each in cuts for n in code.along(each.stack)[:1] if code.contains(statement, n)}
+    guilty = {n for cut in cuts for n in code.along(cut.stack)[:1] if code.contains(statement, n)}
     return _Unconverter(edit, guilty, cuts).text(value)
 
 
@@ -55,8 +55,8 @@ def keep_data_in_torch(edit: Edit, statement: Statement) -> None:
 class _Unconverter:
     def __init__(self, edit: Edit, guilty: set[Node], cuts: list[Cut]) -> None:
         self.edit, self.code, self.guilty = edit, edit.code, guilty
-        self.from_numpy = any(each.kind == "escape" for each in cuts)
-        self.given = {edit.code.innermost(each.stack): each.given for each in cuts}
+        self.from_numpy = any(cut.kind == "escape" for cut in cuts)
+        self.given = {edit.code.innermost(cut.stack): cut.given for cut in cuts}
 
     def text(self, node: Node) -> str:
         return self._own(node) or self._children(node)
@@ -76,7 +76,7 @@ class _Unconverter:
         return self.text(node) if is_atom else f"({self.text(node)})"
 
     def _own(self, node: Node) -> str:
-        is_guilty = any(each is node or isinstance(each, Statement) for each in self.guilty)
+        is_guilty = any(cut is node or isinstance(cut, Statement) for cut in self.guilty)
         if isinstance(node, cst.Attribute) and node.attr.value == "data" and is_guilty:
             return self._operand(node.value)
         if not isinstance(node, cst.Call):
@@ -93,7 +93,7 @@ class _Unconverter:
 
     def _in_torch(self, call: cst.Call, name: str, owner: Node) -> str:
         """A call of NumPy's or math's, on what is now a tensor."""
-        given = [each.value for each in call.args]
+        given = [argument.value for argument in call.args]
         if name in ("copy", "astype") and self.code.find(owner, cst.Call):
             cast = f".to({self.edit.torch(call)}.{names.last_name(given[0])})" if given else ""
             return self._operand(owner) + cast
@@ -113,7 +113,7 @@ class _Unconverter:
         return isinstance(names.value_of(starts[0]) if starts else value, _LISTS | cst.ListComp)
 
     def _holds_tensor(self, call: cst.Call) -> bool:
-        read = (use for each in call.args for use in names.uses(self.code, each))
+        read = (use for argument in call.args for use in names.uses(self.code, argument))
         return any(scopes.package(self.code, use) not in _NUMERIC for use in read)
 
     def _constructed(self, call: cst.Call) -> str:
@@ -126,9 +126,9 @@ class _Unconverter:
             return self._operand(given) + cast
         torch = self.edit.torch(call)
         if isinstance(given, _LISTS) and (layout != "mixed" or code.find(given, cst.BaseNumber)):
-            parts = (each.value for each in code.find(given, cst.Element))
-            computed = (each for each in parts if not isinstance(each, _LISTS | cst.BaseNumber))
-            neighbour = min(computed, key=lambda each: len(code.text(each)), default=None)
+            parts = (element.value for element in code.find(given, cst.Element))
+            computed = (part for part in parts if not isinstance(part, _LISTS | cst.BaseNumber))
+            neighbour = min(computed, key=lambda part: len(code.text(part)), default=None)
             return self._stacked(given, torch, neighbour) + cast
         if layout in ("mixed", "nested"):
             device = names.keyword(call, "device")
@@ -139,10 +139,12 @@ class _Unconverter:
 
     def _stacked(self, node: Node, torch: str, beside: Node | None) -> str:
         if isinstance(node, cst.List | cst.Tuple):
-            if not any(isinstance(each.value, _LISTS | cst.BaseNumber) for each in node.elements):
+            if not any(
+                isinstance(element.value, _LISTS | cst.BaseNumber) for element in node.elements
+            ):
                 items = self.text(node) if isinstance(node, cst.List) else f"({self.text(node)})"
                 return f"{torch}.stack({items})"
-            rows = (self._stacked(each.value, torch, beside) for each in node.elements)
+            rows = (self._stacked(element.value, torch, beside) for element in node.elements)
             return f"{torch}.stack([{', '.join(rows)}])"
         if isinstance(node, cst.BaseNumber) and beside is not None:
             # On its neighbour's device and of its type: `stack` refuses a mix.

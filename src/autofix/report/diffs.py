@@ -38,7 +38,7 @@ def hunks(diff: str) -> list[Hunk]:
                 found.append(Hunk(path, None if in_notebook else int(header[1]), []))
             elif sign != "\\":
                 codes = _cell_lines(code, sign) if in_notebook else [code]
-                found[-1].rows.extend((sign, each) for each in codes)
+                found[-1].rows.extend((sign, code) for code in codes)
     return [hunk._replace(rows=_real_changes(hunk.rows)) for hunk in found if hunk.rows]
 
 

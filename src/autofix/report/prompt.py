@@ -81,7 +81,7 @@ def _blocks(report: Report) -> Iterator[str]:
     for rule in dict.fromkeys(finding.rule for finding in report.findings):
         if remedies := _wrong_remedies(rule):
             yield f"For `{rule}` in particular:\n\n{remedies}"
-    editable = (_name(each) for each in report.excerpts if each.editable)
+    editable = (_name(excerpt) for excerpt in report.excerpts if excerpt.editable)
     yield _ANSWER.format(name=next(editable, "train.py"))
 
 
@@ -135,7 +135,7 @@ def _question(report: Report) -> Iterator[str]:
         )
     for choice in wording.other_choices(report):
         said = [f"Choice {choice.number}: {wording.choice(choice)}"]
-        said += [f"In its favour: {each}" for each in choice.evidence]
+        said += [f"In its favour: {piece}" for piece in choice.evidence]
         said += [f"Measured: {difference}" for difference in choice.differences]
         yield "\n".join([*map(wording.one_line, said), _diff(choice.diff)])
 

@@ -39,12 +39,12 @@ def render(report: Report) -> str:
             "question": wording.visible(report.question),
             "choices": [
                 {
-                    "number": each.number,
-                    "title": wording.visible(each.title),
-                    "when": wording.visible(each.when),
-                    "diff": wording.visible(each.diff),
+                    "number": choice.number,
+                    "title": wording.visible(choice.title),
+                    "when": wording.visible(choice.when),
+                    "diff": wording.visible(choice.diff),
                 }
-                for each in report.choices
+                for choice in report.choices
             ],
         },
     }

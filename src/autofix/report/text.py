@@ -31,13 +31,15 @@ def render_faults(report: Report, *, colour: bool = False) -> str:
 
 def render_question(report: Report, *, colour: bool = False) -> str:
     """Only the errors and the question about them, for a prompt."""
-    errors = (_fault(each) for each in report.findings if each.severity == "error")
+    errors = (_fault(finding) for finding in report.findings if finding.severity == "error")
     return _printed(_tidied([*errors, *_question(report)]), colour)
 
 
 def render_answer(report: Report, *, colour: bool = False) -> str:
     """What `render_question` left out, once the question has been put."""
-    warnings = (_whole(each, report) for each in report.findings if each.severity == "warning")
+    warnings = (
+        _whole(finding, report) for finding in report.findings if finding.severity == "warning"
+    )
     parts = [_evidence(report), *warnings, _outcome(report, None)]
     return _printed(_tidied(parts), colour)
 
@@ -113,7 +115,7 @@ def _question(report: Report) -> Iterator[Iterable[Text]]:
 
 def _choice(choice: Choice, indent: str, *, loss: bool) -> Iterator[Text]:
     """What stands under a choice's title."""
-    said = [choice.when, *(f"in its favour: {each}" for each in choice.evidence)]
+    said = [choice.when, *(f"in its favour: {piece}" for piece in choice.evidence)]
     said += choice.differences
     if loss:
         said.append(wording.last_loss(choice))

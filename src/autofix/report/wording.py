@@ -73,8 +73,8 @@ def attempt(tried: Attempt) -> str:
 
 def alternatives(finding: Finding, report: Report | None) -> list[Attempt]:
     """A finding's other edits, without those that the report shows as choices."""
-    offered = {each.diff for each in report.choices} if report else set()
-    return [each for each in finding.alternatives if each.diff not in offered]
+    offered = {choice.diff for choice in report.choices} if report else set()
+    return [alternative for alternative in finding.alternatives if alternative.diff not in offered]
 
 
 def remarks(finding: Finding, report: Report | None = None) -> list[tuple[str, str, str]]:
@@ -89,7 +89,7 @@ def remarks(finding: Finding, report: Report | None = None) -> list[tuple[str, s
 
 def other_choices(report: Report) -> list[Choice]:
     """The choices whose patch is not the report's own."""
-    return [each for each in report.choices if each.diff != report.diff]
+    return [choice for choice in report.choices if choice.diff != report.diff]
 
 
 def choice(offered: Choice) -> str:
@@ -222,7 +222,7 @@ def traceback(report: Report) -> str:
 
 
 def listed(names: Iterable[str]) -> str:
-    quoted = [each if " " in each else f"`{each}`" for each in dict.fromkeys(names)]
+    quoted = [name if " " in name else f"`{name}`" for name in dict.fromkeys(names)]
     if len(quoted) > 3:
         return f"{', '.join(quoted[:2])} and {len(quoted) - 2} more"
     return " and ".join(filter(None, (", ".join(quoted[:-1]), quoted[-1])))

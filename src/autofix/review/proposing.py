@@ -66,7 +66,9 @@ class _Inquiry:
     ) -> None:
         self._proposer, self._report = proposer, report
         self._project, self._progress = project, progress
-        self._shown = list(dict.fromkeys(each.path for each in report.excerpts if each.editable))
+        self._shown = list(
+            dict.fromkeys(excerpt.path for excerpt in report.excerpts if excerpt.editable)
+        )
         #: Whether the files changed meanwhile. No patch is then known to fit them.
         self.outdated = False
         self._notes: list[str] = []
@@ -176,8 +178,10 @@ def _evidence(verdict: Report) -> str:
 def _fixed_by(choice: Choice, report: Report, choices: tuple[Choice, ...]) -> Report:
     # Advice and unverified edits were for a reader who had no patch.
     findings = (
-        replace(each, fix=choice.title, notes=(), alternatives=()) if _is_error(each) else each
-        for each in report.findings
+        replace(finding, fix=choice.title, notes=(), alternatives=())
+        if _is_error(finding)
+        else finding
+        for finding in report.findings
     )
     return replace(
         report,
@@ -194,7 +198,7 @@ def _fixed_by(choice: Choice, report: Report, choices: tuple[Choice, ...]) -> Re
 
 def _with_first_error(report: Report, change: Callable[[Finding], Finding]) -> Report:
     first = next(filter(_is_error, report.findings), None)
-    findings = (change(each) if each is first else each for each in report.findings)
+    findings = (change(finding) if finding is first else finding for finding in report.findings)
     return replace(report, findings=tuple(findings))
 
 

@@ -91,7 +91,7 @@ def _should_train(case: Case) -> bool:
 def _rebuilt(case: Case) -> list[Cut]:
     """Where something that may be derived from the array is made a tensor again."""
     cuts, here = case.survey(DETACHED).cuts, case.fault.stack
-    outer = (each for each in cuts if each.kind == "rebuilt" and len(each.stack) <= len(here))
+    outer = (cut for cut in cuts if cut.kind == "rebuilt" and len(cut.stack) <= len(here))
     return [each for each in outer if severing.flows(case.code, here, each.stack)]
 
 

@@ -15,7 +15,7 @@ from autofix.source import names
 
 def inspect(case: Case) -> Iterator[Symptom]:
     code, passes = case.code, case.trace.passes
-    if case.trace.fault is not None or not any(each.retains for each in passes):
+    if case.trace.fault is not None or not any(made.retains for made in passes):
         return
     by_call: dict[cst.Call | None, list[Pass]] = defaultdict(list)
     for each in (e for e in passes if not e.is_inner):  # only a sample of those is recorded

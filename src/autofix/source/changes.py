@@ -51,8 +51,8 @@ class Changes:
     @property
     def written(self) -> list[Statement]:
         """The added statements that did not just move."""
-        old = {each.code for each in self.removed}
-        return [each for each in self.added if each.code not in old]
+        old = {statement.code for statement in self.removed}
+        return [statement for statement in self.added if statement.code not in old]
 
 
 def between(before: Project, after: Project) -> Changes:
@@ -60,7 +60,7 @@ def between(before: Project, after: Project) -> Changes:
     removed: list[Statement] = []
     for unit in dict.fromkeys([*after.changed(), *before.changed()]):
         old, new = statements(before, unit), statements(after, unit)
-        keys = ([(each.code, each.in_loop) for each in side] for side in (old, new))
+        keys = ([(statement.code, statement.in_loop) for statement in side] for side in (old, new))
         for tag, start, end, new_start, new_end in lines.compare(*keys):
             if tag != "equal":
                 removed += old[start:end]
@@ -88,10 +88,10 @@ def _walk(unit: str, text: list[str], owner: ast.AST, in_loop: bool) -> Iterator
     for node in ast.iter_child_nodes(owner):
         is_loop = isinstance(node, ast.For | ast.AsyncFor | ast.While)
         if isinstance(node, ast.stmt) and not _is_silent(node):
-            first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+            first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
             head = list(_head(node))
             ends = [
-                getattr(each, "end_lineno", None) or 0 for part in head for each in ast.walk(part)
+                getattr(inner, "end_lineno", None) or 0 for part in head for inner in ast.walk(part)
             ]
             last = max([node.lineno, *ends]) if hasattr(node, "body") else node.end_lineno or first
             yield Statement(unit, first, last, _code(node, head, text), is_loop, in_loop, node)
@@ -101,7 +101,7 @@ def _walk(unit: str, text: list[str], owner: ast.AST, in_loop: bool) -> Iterator
 
 def _head(node: ast.stmt) -> Iterator[ast.AST]:
     nested = ast.stmt | ast.excepthandler | ast.match_case
-    return (each for each in ast.iter_child_nodes(node) if not isinstance(each, nested))
+    return (child for child in ast.iter_child_nodes(node) if not isinstance(child, nested))
 
 
 def _code(node: ast.stmt, head: list[ast.AST], text: list[str]) -> str:

@@ -59,7 +59,11 @@ class Source(cst.CSTVisitor):
 
     @cached_property
     def imports(self) -> tuple[cst.Import | cst.ImportFrom, ...]:
-        return tuple(each for each in self.nodes if isinstance(each, cst.Import | cst.ImportFrom))
+        return tuple(
+            candidate
+            for candidate in self.nodes
+            if isinstance(candidate, cst.Import | cst.ImportFrom)
+        )
 
     def on_visit(self, node: Node) -> bool:
         if isinstance(node, _LAYOUT):
@@ -142,7 +146,7 @@ class Code:
 
     def statement_at(self, stack: Stack, scope: Scope | None = None) -> Statement | None:
         """The innermost statement on a stack; with a scope, the innermost one in that function."""
-        nodes = (each for each in self.along(stack) if scope in (None, self.scope(each)))
+        nodes = (site for site in self.along(stack) if scope in (None, self.scope(site)))
         return next(map(self.statement, nodes), None)
 
     def running(self, *stacks: Stack) -> list[Statement]:
@@ -220,21 +224,25 @@ class Code:
         return source.nodes[slice(*source.extent[root])]
 
     def statement(self, node: Node) -> Statement:
-        return next(each for each in (node, *self.ancestors(node)) if isinstance(each, Statement))
+        return next(
+            outer for outer in (node, *self.ancestors(node)) if isinstance(outer, Statement)
+        )
 
     def scope(self, node: Node) -> Scope:
-        found = (each for each in self.ancestors(node) if isinstance(each, Scope))
+        found = (ancestor for ancestor in self.ancestors(node) if isinstance(ancestor, Scope))
         return next(found, self.source(node).module)
 
     def enclosing(self, node: Node, kind: type[_N]) -> list[_N]:
         """The ancestors of a kind within the node's own function, innermost first."""
         scope = self.scope(node)
-        found = (each for each in self.ancestors(node) if isinstance(each, kind))
-        return [each for each in found if self.scope(each) is scope]
+        found = (ancestor for ancestor in self.ancestors(node) if isinstance(ancestor, kind))
+        return [match for match in found if self.scope(match) is scope]
 
     def loops(self, node: Node) -> list[Loop]:
         found = self.enclosing(node, cst.BaseCompoundStatement)
-        return [each for each in found if isinstance(each, Loop) and self.contains(each.body, node)]
+        return [
+            match for match in found if isinstance(match, Loop) and self.contains(match.body, node)
+        ]
 
     def repeating(self, node: Node) -> list[Statement]:
         """The loops round a node; and first its own statement, if a comprehension holds it."""
@@ -247,14 +255,16 @@ class Code:
         """The simple statements of a function, module or block, but not of inner functions."""
         own = scope if isinstance(scope, Scope) else self.scope(scope)
         return [
-            each for each in self.find(scope, cst.BaseSmallStatement) if self.scope(each) is own
+            statement
+            for statement in self.find(scope, cst.BaseSmallStatement)
+            if self.scope(statement) is own
         ]
 
     def body(self, owner: Node) -> list[Statement]:
         """The statements directly in a block, or in the block of a compound statement."""
         block = owner if isinstance(owner, cst.BaseSuite | cst.Module) else owner.body  # type: ignore[attr-defined]
         lines = (e.body if isinstance(e, cst.SimpleStatementLine) else [e] for e in block.body)
-        return [each for line in lines for each in line if isinstance(each, Statement)]
+        return [small for line in lines for small in line if isinstance(small, Statement)]
 
     def after_docstring(self, scope: Scope) -> list[Statement]:
         return self.body(scope)[scope.get_docstring() is not None :]
@@ -291,14 +301,14 @@ class Code:
     def lift(self, node: Node, among: Iterable[Statement]) -> Statement | None:
         """The one of these statements that contains the node."""
         chain = {node, *self.ancestors(node)}
-        return next((each for each in among if each in chain), None)
+        return next((candidate for candidate in among if candidate in chain), None)
 
     def meet(self, first: Node, second: Node) -> tuple[Statement, Statement] | None:
         """The two statements of one block that contain the two nodes."""
-        for each in (first, *self.ancestors(first)):
-            if isinstance(each, Statement) and each in (block := self.siblings(each)):
+        for outer in (first, *self.ancestors(first)):
+            if isinstance(outer, Statement) and outer in (block := self.siblings(outer)):
                 if other := self.lift(second, block):
-                    return each, other
+                    return outer, other
         return None
 
     def _match(self, source: Source, frame: Frame) -> Node | None:

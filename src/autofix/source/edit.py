@@ -117,7 +117,9 @@ class Edit:
         """The name that torch goes by here. It is imported if it has none."""
         module = self.code.source(near).module
         imports = [
-            each for each in self.code.body(module) if isinstance(each, cst.Import | cst.ImportFrom)
+            statement
+            for statement in self.code.body(module)
+            if isinstance(statement, cst.Import | cst.ImportFrom)
         ]
         for statement in self.code.find(module, cst.Import):
             for alias in statement.names:
@@ -125,10 +127,14 @@ class Edit:
                     return alias.evaluated_alias
                 if alias.evaluated_name.partition(".")[0] == "torch" and not alias.asname:
                     return "torch"
-        others = (each for each in self.code.body(module) if each not in imports)
+        others = (statement for statement in self.code.body(module) if statement not in imports)
         # Code that uses the name already has it from a star import.
         if not any("torch" in names.reads(self.code, statement) for statement in others):
-            of_torch = [each for each in imports if re.match(r"\w+ torch\b", self.code.text(each))]
+            of_torch = [
+                statement
+                for statement in imports
+                if re.match(r"\w+ torch\b", self.code.text(statement))
+            ]
             if of_torch or not imports:
                 self.before((of_torch or self.code.body(module))[0], ["import torch"])
             else:
@@ -159,7 +165,7 @@ class Edit:
     def delete(self, *statements: Statement) -> Self:
         self._deleted.update(statements)
         for run in self._runs(statements):
-            if all(each in self._deleted for each in self.code.siblings(run[0])):
+            if all(sibling in self._deleted for sibling in self.code.siblings(run[0])):
                 self._delete_block(run)
             elif any(map(self._shares_line, run)):
                 self._delete_inline(run)
@@ -174,7 +180,7 @@ class Edit:
         if not statements:
             return self
         if self._shares_line(to, -1 if after else 0) or any(map(self._shares_line, statements)):
-            lines = [self.code.text(each) for each in statements]
+            lines = [self.code.text(statement) for statement in statements]
             lines = [header, *("\t" + line for line in lines)] if header else lines
             return self.after(to, lines) if after else self.before(to, lines)
         indent = self.indent(to) + (self._level(to) if header else "")
@@ -277,13 +283,13 @@ class Edit:
     def _runs(self, statements: Sequence[Statement]) -> list[list[Statement]]:
         """Group statements that follow one another in a block."""
         runs: list[list[Statement]] = []
-        for each in statements:
-            siblings = self.code.siblings(each)
-            index = siblings.index(each)
+        for statement in statements:
+            siblings = self.code.siblings(statement)
+            index = siblings.index(statement)
             if runs and index and siblings[index - 1] is runs[-1][-1]:
-                runs[-1].append(each)
+                runs[-1].append(statement)
             else:
-                runs.append([each])
+                runs.append([statement])
         return runs
 
     def _indented(self, run: Sequence[Statement], indent: str, start: int | None = None) -> str:

@@ -26,15 +26,15 @@ def with_excerpts(report: Report, project: Project) -> Report:
     for finding in report.findings:
         for location in (finding.cause, *finding.related):
             marked.setdefault(project.unit_of(location), []).append(location.line)
-    excerpts = [each for unit in marked for each in _excerpts(project, unit, marked[unit])]
+    excerpts = [excerpt for unit in marked for excerpt in _excerpts(project, unit, marked[unit])]
     room = _ROOM_FOR_OTHERS
     for unit in _neighbours(project, list(marked), report.run.command):
         for excerpt in _excerpts(project, unit, []):
             if len(excerpt.text) <= room:
                 excerpts.append(excerpt)
                 room -= len(excerpt.text)
-    files = list(dict.fromkeys(each.path for each in excerpts))
-    excerpts.sort(key=lambda each: (files.index(each.path), each.cell or 0, each.line))
+    files = list(dict.fromkeys(excerpt.path for excerpt in excerpts))
+    excerpts.sort(key=lambda excerpt: (files.index(excerpt.path), excerpt.cell or 0, excerpt.line))
     return replace(report, excerpts=tuple(excerpts))
 
 
@@ -108,11 +108,11 @@ def _statements(project: Project, unit: str) -> list[ast.stmt]:
 
 def _enclosing(body: list[ast.stmt], line: int) -> Iterable[int]:
     """The largest block round a line that is not too long, under the headers of those round it."""
-    block = next((each for each in body if line in _span(each)), None)
+    block = next((statement for statement in body if line in _span(statement)), None)
     if block and len(_span(block)) <= _LONGEST_BLOCK:
         return _span(block)
     if isinstance(block, ast.ClassDef):
-        made = [each for each in block.body if getattr(each, "name", "") == "__init__"]
+        made = [inner for inner in block.body if getattr(inner, "name", "") == "__init__"]
         return [
             block.lineno,
             *(n for each in made for n in _span(each)),
@@ -124,7 +124,7 @@ def _enclosing(body: list[ast.stmt], line: int) -> Iterable[int]:
 def _definitions(body: list[ast.stmt], shown: set[int]) -> set[int]:
     """The top-level statements that make the names which the shown lines use, and so on."""
     added: set[int] = set()
-    pending = [each for each in body if shown.intersection(_span(each))]
+    pending = [statement for statement in body if shown.intersection(_span(statement))]
     for user in pending:
         visible = shown | added
         used = {n.id for n in ast.walk(user) if isinstance(n, ast.Name) and n.lineno in visible}

@@ -14,7 +14,7 @@ def fitted(old: str, new: str, level: str) -> str:
     longest = max(map(len, known), default=0)
     if len(known) < _ENOUGH_LINES:
         longest = max(longest, 100)
-    limit = next((each for each in _USUAL_LIMITS if each >= longest), None)
+    limit = next((limit for limit in _USUAL_LIMITS if limit >= longest), None)
     if limit is None:
         return new
     # Every old line fits, so a long one is the edit's.

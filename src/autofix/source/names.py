@@ -63,7 +63,7 @@ def value_of(statement: Node) -> cst.BaseExpression | None:
 def targets(statement: Node) -> list[cst.BaseExpression]:
     """What an assignment or a `for` assigns to, with tuples taken apart."""
     if isinstance(statement, cst.Assign):
-        return [leaf for each in statement.targets for leaf in _unpacked(each.target)]
+        return [leaf for assigned in statement.targets for leaf in _unpacked(assigned.target)]
     if isinstance(statement, cst.AnnAssign | cst.AugAssign | cst.For):
         return list(_unpacked(statement.target))
     return []
@@ -88,8 +88,8 @@ def changed(statement: Node) -> list[cst.BaseExpression]:
 
 
 def writes(code: Code, statement: Node) -> set[str]:
-    found = (each for node in code.walk(statement) for each in changed(node))
-    return {dotted(unindexed(each)) for each in found} - {""}
+    found = (target for node in code.walk(statement) for target in changed(node))
+    return {dotted(unindexed(match)) for match in found} - {""}
 
 
 def uses(code: Code, root: Node) -> list[cst.Name | cst.Attribute]:
@@ -111,7 +111,7 @@ def reads(code: Code, root: Node) -> set[str]:
 
 
 def mentions(code: Code, root: Node, name: str) -> bool:
-    return any(each.value == name for each in code.find(root, cst.Name))
+    return any(use.value == name for use in code.find(root, cst.Name))
 
 
 def parameters(scope: Scope) -> list[str]:
@@ -125,37 +125,39 @@ def parameters(scope: Scope) -> list[str]:
 def definitions(code: Code, path: str, before: Node) -> list[cst.BaseSmallStatement]:
     """The earlier statements of the same function that assign to a path, latest first."""
     return [
-        each
-        for each in reversed(code.statements(code.scope(before)))
-        if code.span(each)[1] <= code.start(before) and path in assigned(each)
+        statement
+        for statement in reversed(code.statements(code.scope(before)))
+        if code.span(statement)[1] <= code.start(before) and path in assigned(statement)
     ]
 
 
 def feeding(code: Code, node: Node) -> list[cst.BaseSmallStatement]:
     """The earlier statements of the same function that a node's value may come from."""
     wanted, found = reads(code, node), []
-    for each in reversed(code.statements(code.scope(node))):
-        if code.span(each)[1] <= code.start(node) and (made := writes(code, each) & wanted):
-            found.append(each)
-            if isinstance(each, cst.Assign) and code.contains(code.block(each), node):
-                wanted -= made & set(assigned(each))
-            wanted |= reads(code, each)
+    for statement in reversed(code.statements(code.scope(node))):
+        if code.span(statement)[1] <= code.start(node) and (
+            made := writes(code, statement) & wanted
+        ):
+            found.append(statement)
+            if isinstance(statement, cst.Assign) and code.contains(code.block(statement), node):
+                wanted -= made & set(assigned(statement))
+            wanted |= reads(code, statement)
     return found[::-1]
 
 
 def fed_by(code: Code, sources: Iterable[Statement], among: Iterable[Statement]) -> list[Statement]:
     """Those of `among`, in order, that read what the sources or one another have written."""
-    known = {path for each in sources for path in writes(code, each)}
+    known = {path for source in sources for path in writes(code, source)}
     found = []
-    for each in among:
-        if known & reads(code, each):
-            found.append(each)
-            known |= writes(code, each)
+    for candidate in among:
+        if known & reads(code, candidate):
+            found.append(candidate)
+            known |= writes(code, candidate)
     return found
 
 
 def unused_name(code: Code, near: Node, wishes: Iterable[str]) -> str:
-    taken = {each.value for each in code.find(code.scope(near), cst.Name)}
+    taken = {use.value for use in code.find(code.scope(near), cst.Name)}
     options = list(wishes)
     return next(
         n for n in (*options, *(f"{options[0]}{i}" for i in range(2, 999))) if n not in taken
@@ -164,8 +166,8 @@ def unused_name(code: Code, near: Node, wishes: Iterable[str]) -> str:
 
 def is_unrecorded(code: Code, node: Node) -> bool:
     """Whether a `with` block of its own function switches recording off round a node."""
-    items = (item.item for each in code.enclosing(node, cst.With) for item in each.items)
-    return any(callee(each) in ("no_grad", "inference_mode") for each in items)
+    items = (item.item for block in code.enclosing(node, cst.With) for item in block.items)
+    return any(callee(item) in ("no_grad", "inference_mode") for item in items)
 
 
 def calls(code: Code, root: Node, *wanted: str) -> list[cst.Call]:

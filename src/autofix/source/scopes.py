@@ -16,13 +16,14 @@ def variables(scope: Scope) -> frozenset[str]:
     else:
         definitions = cst.FunctionDef | cst.ClassDef
         marker = cst.SimpleStatementLine([cst.Pass()])
-        body = [marker, *(each for each in scope.body if not isinstance(each, definitions))]  # type: ignore[list-item]
+        rest = [statement for statement in scope.body if not isinstance(statement, definitions)]
+        body = [marker, *rest]  # type: ignore[list-item]
         inside = marker  # type: ignore[assignment]
     found = MetadataWrapper(cst.Module(body), unsafe_skip_copy=True).resolve(ScopeProvider)[inside]
     return frozenset(
-        each.name
-        for each in (found.assignments if found else ())
-        if isinstance(getattr(each, "node", None), cst.Name | cst.Param)
+        assignment.name
+        for assignment in (found.assignments if found else ())
+        if isinstance(getattr(assignment, "node", None), cst.Name | cst.Param)
     )
 
 
@@ -37,7 +38,7 @@ def package(code: Code, node: Node | None) -> str:
 
 @lru_cache(maxsize=4096)
 def _imported(imports: tuple[cst.Import | cst.ImportFrom, ...], name: str) -> str:
-    module = cst.Module([cst.SimpleStatementLine([each]) for each in imports])
+    module = cst.Module([cst.SimpleStatementLine([imported]) for imported in imports])
     scope = MetadataWrapper(module, unsafe_skip_copy=True).resolve(ScopeProvider)[module]
     found = scope.get_qualified_names_for(name) if scope else ()
     imported = (each.name for each in found if each.source.name == "IMPORT")

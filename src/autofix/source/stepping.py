@@ -13,7 +13,7 @@ def call_at(code: Code, stack: Stack, name: str) -> cst.Call | None:
     """The call of this name that the stack's innermost editable frame was making."""
     node = code.innermost(stack)
     calls = code.find(node, cst.Call) if node else []
-    return next((each for each in calls if names.callee(each) == name), None)
+    return next((call for call in calls if names.callee(call) == name), None)
 
 
 def stepped(code: Code, stack: Stack, has_closure: bool = False) -> cst.BaseExpression | None:
@@ -29,7 +29,7 @@ def stepped(code: Code, stack: Stack, has_closure: bool = False) -> cst.BaseExpr
 
 def never_called(code: Code, root: Node, method: str) -> list[cst.Attribute]:
     """Statements such as `optimizer.step`, which lack their brackets."""
-    values = (each.value for each in code.find(root, cst.Expr))
+    values = (expression.value for expression in code.find(root, cst.Expr))
     return [e for e in values if isinstance(e, cst.Attribute) and e.attr.value == method]
 
 
@@ -48,14 +48,14 @@ def clearing(code: Code, node: Node) -> Statement | None:
 
 
 def _calls_zero_grad(code: Code, root: Node) -> bool:
-    return any(names.callee(each) == "zero_grad" for each in code.find(root, cst.Call))
+    return any(names.callee(call) == "zero_grad" for call in code.find(root, cst.Call))
 
 
 def _only_clears(code: Code, statement: Statement) -> bool:
     if isinstance(statement, cst.For | cst.If):
         return not statement.orelse and all(_only_clears(code, e) for e in code.body(statement))
     if isinstance(statement, cst.Assign):
-        targets = (names.last_name(each) for each in names.targets(statement))
+        targets = (names.last_name(target) for target in names.targets(statement))
         return set(targets) == {"grad"} and names.dotted(statement.value) == "None"
     called = names.callee(statement.value) if isinstance(statement, cst.Expr) else ""
     return called == "zero_grad" or (called in _CLEARS and names.mentions(code, statement, "grad"))
@@ -63,15 +63,17 @@ def _only_clears(code: Code, statement: Statement) -> bool:
 
 def with_its_condition(code: Code, statement: Statement) -> Statement:
     """The outermost condition or loop that holds nothing but this statement."""
-    for each in code.enclosing(statement, cst.BaseCompoundStatement):
-        if code.body(each) != [statement] or getattr(each, "orelse", None):
+    for block in code.enclosing(statement, cst.BaseCompoundStatement):
+        if code.body(block) != [statement] or getattr(block, "orelse", None):
             break
-        if isinstance(code.parent(each), cst.If):  # an `elif` cannot stand alone
+        if isinstance(code.parent(block), cst.If):  # an `elif` cannot stand alone
             break
-        statement = each
+        statement = block
     return statement
 
 
 def guards(code: Code, statement: Statement, but_not: Node) -> list[cst.If]:
     """The conditions that a statement stands under, and another node does not."""
-    return [each for each in code.enclosing(statement, cst.If) if not code.contains(each, but_not)]
+    return [
+        branch for branch in code.enclosing(statement, cst.If) if not code.contains(branch, but_not)
+    ]

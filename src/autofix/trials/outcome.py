@@ -62,7 +62,7 @@ def conclude(
     best = min(traced, key=lambda report: _worth(report, script), default=None)
     if best and (missing := best["trace"].get("not_run")):  # a line has run if any process ran it
         others = [report["trace"]["not_run"] for report in reports if report["trace"]]
-        best["trace"]["not_run"] = [e for e in missing if all(e in each for each in others)]
+        best["trace"]["not_run"] = [e for e in missing if all(e in other for other in others)]
     notes = [note for mark, note in _NOTES.items() if mark in account.get("marks", ())]
     if account.get("launcher") and not account["torch"]:
         notes.append(_UNWATCHED)

@@ -33,18 +33,18 @@ class Comparison:
 
     @property
     def agrees(self) -> bool:
-        return not self.mismatch and all(each.agrees for each in self.parameters)
+        return not self.mismatch and all(parameter.agrees for parameter in self.parameters)
 
     @property
     def worst(self) -> float:
-        return max((each.difference for each in self.parameters), default=0.0)
+        return max((parameter.difference for parameter in self.parameters), default=0.0)
 
     def complaint(self) -> str:
-        wrong = [each for each in self.parameters if not each.agrees]
+        wrong = [parameter for parameter in self.parameters if not parameter.agrees]
         if not wrong:
             return self.mismatch
-        step = min(each.step or 0 for each in wrong)
-        first = [each.name for each in wrong if each.step == step]
+        step = min(parameter.step or 0 for parameter in wrong)
+        first = [parameter.name for parameter in wrong if parameter.step == step]
         # Tensors that have no name in the source share one description.
         named = [name if " " in name else f"`{name}`" for name in dict.fromkeys(first)][:3]
         more = f" and {len(first) - len(named)} more" if len(first) > len(named) else ""
@@ -78,20 +78,25 @@ def compare(run: Trace, reference: Trace, spared: int = 0) -> Comparison:
             lasting = statistics.median(ahead)
             result.may_be_drift = largest > 0 and lasting < max(_JUMP, _JUMP_FACTOR * largest)
         if gap > allowed:
-            first = {key: count for key, each in differences.items() if each > allowed} | first
+            first = {
+                key: count for key, difference in differences.items() if difference > allowed
+            } | first
         elif not first and not largest and not gap and not result.mismatch:
             result.mismatch = _other_weights(got, expected, count, reference)
         if got.weights and _other_weights(got, expected, count, reference):
             result.weights_differ = True
         largest = max(largest, gap)
         result.steps[got.optimizer] = count
-        for key, each in differences.items():
-            worst[key] = max(each, worst.get(key, 0.0))
+        for key, difference in differences.items():
+            worst[key] = max(difference, worst.get(key, 0.0))
     result.parameters = [
         Agreement(
-            name=reference.name(key), difference=each, agrees=key not in first, step=first.get(key)
+            name=reference.name(key),
+            difference=difference,
+            agrees=key not in first,
+            step=first.get(key),
         )
-        for key, each in worst.items()
+        for key, difference in worst.items()
     ]
     return result
 
@@ -133,11 +138,11 @@ def aligned(run: Trace, reference: Trace) -> Trace:
     theirs: dict[str, list[str]] = defaultdict(list)
     for key, each in reference.parameters.items():
         theirs[each.signature].append(key)
-    signatures = [each.signature for each in run.parameters.values()]
+    signatures = [parameter.signature for parameter in run.parameters.values()]
     same_order = list(run.parameters) == list(reference.parameters) and signatures == [
-        each.signature for each in reference.parameters.values()
+        parameter.signature for parameter in reference.parameters.values()
     ]
-    if same_order or not any(each and each in theirs for each in signatures):
+    if same_order or not any(signature and signature in theirs for signature in signatures):
         return run
     keys = {}
     for key, parameter in run.parameters.items():
@@ -158,22 +163,24 @@ def aligned(run: Trace, reference: Trace) -> Trace:
     keys = {key: keys.get(key, f"new {key}" if key in taken else key) for key in run.parameters}
 
     def renamed(values: dict[str, Sketch]) -> dict[str, Sketch]:
-        return {keys.get(key, key): each for key, each in values.items()}
+        return {keys.get(key, key): sketch for key, sketch in values.items()}
 
     return replace(
         run,
         parameters={
-            keys[key]: replace(each, optimizers=[numbers.get(n, n) for n in each.optimizers])
-            for key, each in run.parameters.items()
+            keys[key]: replace(
+                parameter, optimizers=[numbers.get(n, n) for n in parameter.optimizers]
+            )
+            for key, parameter in run.parameters.items()
         },
         steps=[
             replace(
-                each,
-                optimizer=numbers.get(each.optimizer, each.optimizer),
-                gradients=renamed(each.gradients),
-                weights=renamed(each.weights),
+                step,
+                optimizer=numbers.get(step.optimizer, step.optimizer),
+                gradients=renamed(step.gradients),
+                weights=renamed(step.weights),
             )
-            for each in run.steps
+            for step in run.steps
         ],
     )
 
@@ -194,7 +201,7 @@ def _differences(got: Step, expected: Step) -> dict[str, float]:
     ours, theirs = got.gradients, expected.gradients
     if got.optimizer == BY_HAND:  # leaves outside an optimizer have no stable keys
         ours = dict(zip(_by_size(theirs), (ours[key] for key in _by_size(ours)), strict=False))
-    largest = max((each[0] for each in theirs.values() if each), default=0.0)
+    largest = max((sketch[0] for sketch in theirs.values() if sketch), default=0.0)
     return {
         key: distance(ours.get(key, _ZERO), theirs.get(key, _ZERO), _FLOOR * largest)
         for key in theirs | ours

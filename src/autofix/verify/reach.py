@@ -14,7 +14,7 @@ def skipped_derivative(run: Trace, before: Trace) -> str:
     if failed is None or failed.call != "grad" or failed.is_inner or not failed.stack:
         return ""
     functions = {frame.function for frame in failed.stack}
-    stacks = {each.stack for each in run.passes if each.call == "grad"}
+    stacks = {made.stack for made in run.passes if made.call == "grad"}
     if any(functions <= {frame.function for frame in stack} for stack in stacks):
         return ""
     return f"never gets to the derivative that failed on line {failed.stack[-1].line}"

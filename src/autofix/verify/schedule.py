@@ -20,7 +20,7 @@ def same_steps(run: Trace, reference: Trace) -> str:
     if any(a != b for a, b in zip(run.digests, reference.digests, strict=False)):
         return "trains on other batches of data"
     # A run that was stopped, by its budget or by a further fault, says nothing of later steps.
-    lengths = [len(each.steps) for each in (run, reference) if not each.finished]
+    lengths = [len(trace.steps) for trace in (run, reference) if not trace.finished]
     horizon = min(lengths, default=None)
     taken, due = (Counter(s.optimizer for s in e.steps[:horizon]) for e in (run, reference))
     if len(taken) == len(due) and taken.keys() != due.keys():  # one is made again, to replace it
@@ -33,7 +33,7 @@ def same_steps(run: Trace, reference: Trace) -> str:
         if abs(taken[number] - due[number]) > max(slack, number == BY_HAND):
             return _other_count(number, run, reference, taken[number], due[number])
     if run.clean and reference.steps and not run.steps:
-        if sum(each.time < reference.steps[0].time for each in reference.passes) < len(run.passes):
+        if sum(made.time < reference.steps[0].time for made in reference.passes) < len(run.passes):
             return "never takes a step"
     if run.finished and not reference.steps and 2 * len(run.passes) < len(reference.passes):
         return f"makes {len(run.passes)} backward passes where the original makes more"
@@ -54,7 +54,7 @@ def only_merges_steps(run: Trace, reference: Trace) -> bool:
 
 
 def _other_count(number: int, run: Trace, reference: Trace, got: int, expected: int) -> str:
-    steps = [each for trace in (reference, run) for each in trace.steps if each.optimizer == number]
+    steps = [step for trace in (reference, run) for step in trace.steps if step.optimizer == number]
     line = steps[0].stack[-1].line if steps[0].stack else 0
     whose = "hand-written update" if number == BY_HAND else f"optimizer that steps on line {line}"
     more = "" if reference.finished else "at least "
@@ -84,7 +84,7 @@ def same_parameters(run: Trace, reference: Trace) -> str:
     for count, got, expected in gradients.paired_steps(run, reference):
         if got.optimizer == BY_HAND:
             continue
-        largest = max((each[0] for each in expected.gradients.values() if each), default=0.0)
+        largest = max((sketch[0] for sketch in expected.gradients.values() if sketch), default=0.0)
         for key, sketch in expected.gradients.items():
             if sketch and sketch[0] > 1e-3 * largest:
                 if key not in got.gradients:
@@ -133,8 +133,8 @@ def same_losses(run: Trace, reference: Trace) -> str:
     """For two runs with the weights held still. Passes may be reordered within a step."""
     count = min(len(run.passes), len(reference.passes))
     allowed = 10 * gradients.tolerance(reference)
-    ours = [each for each in run.passes if each.call == "backward"]
-    theirs = [each for each in reference.passes[:count] if each.call == "backward"]
+    ours = [made for made in run.passes if made.call == "backward"]
+    theirs = [made for made in reference.passes[:count] if made.call == "backward"]
     for index, expected in enumerate(theirs[: len(ours)]):
         near = ours[max(0, index - 2) : index + 3]
         if expected.loss is None or any(_close(e.loss, expected.loss, allowed) for e in near):

@@ -30,10 +30,10 @@ def is_finite(run: Trace, before: Trace | None = None) -> str:
             if was_finite and not all(map(math.isfinite, losses)):
                 return f"gives a loss that is not finite at step {count}"
             for what, values in (("a gradient", step.gradients), ("values", step.weights)):
-                if key := next((key for key, each in values.items() if each is None), ""):
+                if key := next((key for key, sketch in values.items() if sketch is None), ""):
                     return f"gives `{run.name(key)}` {what} with NaN or infinity at step {count}"
     # A GradScaler skips a step whose loss overflowed, but not every step.
-    late = [each for each in run.passes if not run.steps or each.time > run.steps[-1].time]
+    late = [made for made in run.passes if not run.steps or made.time > run.steps[-1].time]
     if len(late) > 1 and not any(math.isfinite(each.loss or 0.0) for each in late):
         return "gives a loss that is not finite"
     return ""
@@ -49,7 +49,7 @@ def reaches_parameters(run: Trace, before: Trace, needs: frozenset[str]) -> str:
     done = gradients.by_optimizer(before) if before.fault else {}
     steps = gradients.by_optimizer(run)
     if run.parameters and not steps and not run.fault and len(run.passes) > 1 and not done:
-        if not any(each.optimizers for each in run.parameters.values()):
+        if not any(parameter.optimizers for parameter in run.parameters.values()):
             return "never updates a parameter"
     for number, own in steps.items():
         if _updates_by_itself(run, own):
@@ -81,8 +81,8 @@ def _is_fed(run: Trace, key: str, step: Step) -> bool:
 
 def keeps_terms_alive(run: Trace, edited: Sequence[tuple[str, int, int]]) -> str:
     """No edited statement cuts off a term of the loss that this step computed from parameters."""
-    for done, each in enumerate(each for each in run.passes[:64] if each.call == "backward"):
-        for cut in (run.cuts[number] for number, _ in each.constants):
+    for done, made in enumerate(made for made in run.passes[:64] if made.call == "backward"):
+        for cut in (run.cuts[number] for number, _ in made.constants):
             is_lost = cut.parameters and cut.passes == done and not cut.spent and not cut.also_live
             frames = (
                 f
@@ -105,8 +105,8 @@ def graph_is_flat(
         if last_part(path) not in theirs - carriers:
             holder = f"the graph behind `{path}`" if path else "the live graph"
             return f"lets {holder} grow from {found.counts[0]} to {found.counts[-1]} old nodes"
-    outdated = [each for each in run.passes if each.outdated]
-    if outdated and not any(each.outdated for each in before.passes):
+    outdated = [made for made in run.passes if made.outdated]
+    if outdated and not any(made.outdated for made in before.passes):
         line = outdated[0].stack[-1].line
         return f"retains a graph across a step, so line {line} uses old weights"
     if run.hidden is not None and before.hidden is None and before.fault is not None:
@@ -133,7 +133,7 @@ def _keep_graphs(original: Trace, before: Trace) -> set[str]:
     paths = {*growth.growing(original), *(path for e in original.sizes for _, path, _ in e.kept)}
     if before.fault is not None and before.fault.holders:
         # Or it held, when the original failed, a graph that was none of the failing loss's.
-        own, last = {each.number for each in before.fault.nodes}, before.fault.holders[-1].time
+        own, last = {node.number for node in before.fault.nodes}, before.fault.holders[-1].time
         paths |= {
             e.path for e in before.fault.holders if e.time == last and own.isdisjoint(e.nodes)
         }
@@ -153,14 +153,18 @@ def _updates_by_itself(run: Trace, steps: list[Step]) -> bool:
     """A home-made optimizer may take its own gradients within its step, and leave none."""
     depth = len(steps[0].stack)
     runs_a_closure = any(made.stack[:depth] == steps[0].stack for made in run.passes[:8])
-    if any(_moves(each) if runs_a_closure else each.gradients for each in steps[:4]):
+    if any(_moves(step) if runs_a_closure else step.gradients for step in steps[:4]):
         return False
-    own = {key for key, each in run.parameters.items() if steps[0].optimizer in each.optimizers}
-    weights = [each.weights for each in steps[:4] if each.weights]
+    own = {
+        key
+        for key, parameter in run.parameters.items()
+        if steps[0].optimizer in parameter.optimizers
+    }
+    weights = [step.weights for step in steps[:4] if step.weights]
     if len(weights) > 1:
-        return any(each != weights[0] for each in weights)
+        return any(sketch != weights[0] for sketch in weights)
     return bool(own - set(run.protocol.unchanged))
 
 
 def _moves(step: Step) -> bool:
-    return any(each is None or each[0] > 0 for each in step.gradients.values())
+    return any(sketch is None or sketch[0] > 0 for sketch in step.gradients.values())

@@ -124,7 +124,7 @@ class _Guards:
     def missing_data(self) -> Iterator[Edit]:
         pairs = list(zip(self._operands, self._found.operands, strict=False))
         data = next((node for node, seen in pairs if not seen.is_finite), None)
-        is_infinite = any("inf" in each.value for each in self._found.operands)
+        is_infinite = any("inf" in operand.value for operand in self._found.operands)
         fill = ".nan_to_num(0, 0, 0)" if is_infinite else ".nan_to_num()"
         title = "fill in the missing values first; the mask still leaves them out"
         if data is None:  # given by keyword, or to a layer that orders its operands otherwise

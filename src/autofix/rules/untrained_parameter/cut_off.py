@@ -23,7 +23,7 @@ def inspect(case: Case) -> Iterator[Symptom]:
         if idle.intersection(cut.parameters) and _is_beyond_doubt(case, cut):
             found[cut.stack].append(cut)
     for stack, cuts in found.items():
-        keys = idle.intersection(key for each in cuts for key in each.parameters)
+        keys = idle.intersection(key for cut in cuts for key in cut.parameters)
         if not keys:
             continue
         idle -= keys
@@ -44,7 +44,7 @@ def _idle(trace: Trace) -> set[str]:
     """Parameters that need a gradient, never got one and never changed, as their optimizer ran."""
     stepping = {step.optimizer for step in trace.steps}
     fed = {key for step in trace.steps for key in step.gradients}
-    fed.update(key for each in trace.passes for key in each.reaches)
+    fed.update(key for made in trace.passes for key in made.reaches)
     # What lies inside a checkpoint that builds no graph is for the rule `checkpointing`.
     for stack in (made.stack for made in trace.checkpoints if made.is_cut_off):
         fed.update(*(cut.parameters for cut in trace.cuts if cut.stack[: len(stack)] == stack))
@@ -54,15 +54,15 @@ def _idle(trace: Trace) -> set[str]:
 
 def _feeding_the_loss(trace: Trace) -> list[Cut]:
     """Cuts whose values a loss is computed from, other than as its target or a constant term."""
-    passes = [each for each in trace.passes if each.call == "backward"]
-    terms = _with_parents(trace, {cut for each in passes for cut, _ in each.constants})
-    used = _with_parents(trace, {c for each in passes for c in each.uses if c not in each.factors})
-    lines = {trace.cuts[each].stack for each in terms}
+    passes = [made for made in trace.passes if made.call == "backward"]
+    terms = _with_parents(trace, {cut for made in passes for cut, _ in made.constants})
+    used = _with_parents(trace, {c for made in passes for c in made.uses if c not in made.factors})
+    lines = {trace.cuts[term].stack for term in terms}
     return [cut for cut in (trace.cuts[each] for each in sorted(used)) if cut.stack not in lines]
 
 
 def _with_parents(trace: Trace, numbers: set[int]) -> set[int]:
-    found = [each for each in numbers if each >= 0]
+    found = [number for number in numbers if number >= 0]
     for each in found:
         found += [e for e in trace.cuts[each].parents if e >= 0 and e not in found]
     return set(found)

@@ -94,10 +94,10 @@ class _Walk:
                     return False
             elif isinstance(statement, ast.Try):
                 handlers = [each for handler in statement.handlers for each in handler.body]
-                tried = list(takewhile(lambda each: not self._is_missing(each), statement.body))
+                tried = list(takewhile(lambda part: not self._is_missing(part), statement.body))
                 if not self.follow(tried, package, origins):
                     return False
-                if any(self._steers(each, origins) for each in (*handlers, *statement.orelse)):
+                if any(self._steers(inner, origins) for inner in (*handlers, *statement.orelse)):
                     return False
             elif self._steers(statement, origins):
                 return False

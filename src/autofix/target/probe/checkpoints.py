@@ -79,7 +79,7 @@ class Checkpoints:
         else:
             result = run(function, **options)
         if record is not None:
-            record["has_graph"] |= any(each.requires_grad for each in _tensors(result))
+            record["has_graph"] |= any(output.requires_grad for output in _tensors(result))
         return result
 
     def _record(self, is_reentrant: bool, args: tuple[Any, ...]) -> dict[str, Any]:
@@ -89,7 +89,7 @@ class Checkpoints:
             {"stack": stack, "is_reentrant": is_reentrant, "is_cut_off": False, "has_graph": False}
             | {"differs": False, "changed": [], "unit": "", "line": 0},
         )
-        if is_reentrant and not any(each.requires_grad for each in graph.tensors_in(args, 0)):
+        if is_reentrant and not any(tensor.requires_grad for tensor in graph.tensors_in(args, 0)):
             record["is_cut_off"] = True
         return record
 
@@ -179,5 +179,5 @@ def _variables(function: Any) -> dict[str, Any]:
         else:
             members = getattr(value, "__dict__", {})
         if depth < 3:
-            pending += [(f"{path}.{name}", each, depth + 1) for name, each in members.items()]
+            pending += [(f"{path}.{name}", member, depth + 1) for name, member in members.items()]
     return found

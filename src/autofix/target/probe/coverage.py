@@ -54,10 +54,10 @@ class Coverage:
             unit = os.path.realpath(code.co_filename)
             lines = [line for _, line in dis.findlinestarts(code) if line]
             self._statements[code] = {
-                line: each
-                for each in list(self.missing)
+                line: statement
+                for statement in list(self.missing)
                 for line in lines
-                if each[0] == unit and each[1] <= line <= each[2]
+                if statement[0] == unit and statement[1] <= line <= statement[2]
             }
         return self._statements[code]
 

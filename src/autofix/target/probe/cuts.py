@@ -105,12 +105,14 @@ class Cuts:
             return
         if name in ("to", "type_as", "expand_as", "view_as", "reshape_as"):
             operands = operands[:1]
-        live = [each for each in operands if each.requires_grad]
-        origins = NONE.union(*(self.of(each) for each in operands if not each.requires_grad))
+        live = [operand for operand in operands if operand.requires_grad]
+        origins = NONE.union(
+            *(self.of(operand) for operand in operands if not operand.requires_grad)
+        )
         if origins and name.endswith(LOSSES) and isinstance(args[1:2] and args[1], torch.Tensor):
             self.losses.add(self._stacks.current())
             targets = self.of(args[1]) - self.of(args[0])
-            origins = (origins - targets) | {min(each, ~each) for each in targets}
+            origins = (origins - targets) | {min(target, ~target) for target in targets}
         outputs = operands[:1] if name == "__setitem__" else list(graph.tensors_in((result,)))
         if name in ESCAPES:
             if live or origins:
@@ -119,11 +121,13 @@ class Cuts:
                 if name == "__float__":
                     self._floats = [*self._floats[-63:], (result, origins)]
             return
-        if name not in _REWRAPS or any(outputs[:1] and outputs[0] is each for each in operands):
-            outputs = [each for each in outputs if not each.requires_grad]
+        if name not in _REWRAPS or any(
+            outputs[:1] and outputs[0] is operand for operand in operands
+        ):
+            outputs = [output for output in outputs if not output.requires_grad]
         if not outputs or not (live or origins or (name in _REWRAPS and self.escapes)):
             return
-        output = next((each for each in outputs if each.is_floating_point()), outputs[0])
+        output = next((output for output in outputs if output.is_floating_point()), outputs[0])
         origins = self._cut(name, live, origins, output, bool(operands))
         if name in _REWRAPS and args and isinstance(args[-1], (list, tuple)):
             self.records[max(origins)]["given"] = _layout(args[-1])
@@ -195,7 +199,7 @@ class Cuts:
 
 
 def _layout(items: Any) -> str:
-    if any(isinstance(each, (list, tuple)) for each in items):
+    if any(isinstance(item, (list, tuple)) for item in items):
         return "nested"
-    kinds = {isinstance(each, torch.Tensor) for each in items}
+    kinds = {isinstance(item, torch.Tensor) for item in items}
     return "mixed" if len(kinds) > 1 else "list"

@@ -43,4 +43,4 @@ def is_intermediate(watcher: Watcher, tensor: torch.Tensor, passes: int) -> bool
     if passes > 1:  # an update needs an earlier pass, and fails at the one after it
         return False
     found = holders.find(watcher.stacks.user_frames())
-    return any(each is leaves[0] for holder in found for each in holder.tensors)
+    return any(tensor is leaves[0] for holder in found for tensor in holder.tensors)

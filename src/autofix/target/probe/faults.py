@@ -24,7 +24,7 @@ def of_backward(
 ) -> Fault | None:
     inputs = list(graph.tensors_in((arguments.get("inputs"),)))
     dead = [root for root in roots if not root.requires_grad]
-    unflagged = [index for index, each in enumerate(inputs) if not each.requires_grad]
+    unflagged = [index for index, given in enumerate(inputs) if not given.requires_grad]
     if unflagged and "outputs" in arguments and not _recording(watcher)["unrecorded"]:
         subject = inputs[unflagged[0]]
         return {
@@ -53,15 +53,15 @@ def of_backward(
     if inputs and (node := private.refusing_checkpoint(error)) is not None:
         return {"kind": "reentrant", "made": _stack_of(watcher, node)}
     reached = {id(leaf) for leaf in graph.leaves(nodes)} | set(map(id, nodes))
-    for position, each in enumerate(inputs):
-        if "outputs" in arguments and reached.isdisjoint({id(each), id(private.node_of(each))}):
+    for position, given in enumerate(inputs):
+        if "outputs" in arguments and reached.isdisjoint({id(given), id(private.node_of(given))}):
             return {
                 "kind": "not-an-input",
                 "position": position,
-                "needs_grad": not each.requires_grad,
-                "block": private.address(each),
-                "made": made_at(watcher, each),
-                "is_selection": derivatives.selected_from(each, set(nodes)) is not None,
+                "needs_grad": not given.requires_grad,
+                "block": private.address(given),
+                "made": made_at(watcher, given),
+                "is_selection": derivatives.selected_from(given, set(nodes)) is not None,
             }
     if any(graph.kind(node) == "NotImplemented" for node in nodes):
         return {"kind": "underivable"} | snapshot(watcher, roots, nodes, {})
@@ -117,7 +117,7 @@ def _of_operands(
         }
     if not torch.is_grad_enabled():
         return None
-    live = any(each.requires_grad for each in operands)
+    live = any(operand.requires_grad for operand in operands)
     if kwargs.get("out") is not None and live:
         return {"kind": "view-write", "name": name, "origin": "OUT"}
     if is_write(name, kwargs) and live:
@@ -125,17 +125,21 @@ def _of_operands(
             return _view_write(watcher, name, first, origin, [])
         if private.is_leaf(private.base(first)) and private.base(first).requires_grad:
             return _leaf_write(watcher, name, first, operands[1:])
-    for each in operands:
-        address = private.address(each)
-        if each.is_inference() and (live or is_write(name, kwargs)):
+    for operand in operands:
+        address = private.address(operand)
+        if operand.is_inference() and (live or is_write(name, kwargs)):
             return {
                 "kind": "inference",
                 "made": watcher.operations.inference.get(address),
                 "block": address,
             }
-        if each.requires_grad and private.view_origin(each) and private.node_of(each) is None:
+        if (
+            operand.requires_grad
+            and private.view_origin(operand)
+            and private.node_of(operand) is None
+        ):
             writes = watcher.operations.writes.get(address, [])[-1:]
-            return _view_write(watcher, name, each, private.view_origin(each), writes)
+            return _view_write(watcher, name, operand, private.view_origin(operand), writes)
     return None
 
 
@@ -171,7 +175,7 @@ def made_at(watcher: Watcher, tensor: torch.Tensor) -> int | None:
     node = private.node_of(tensor)
     if node is not None:
         return _stack_of(watcher, node)
-    origins = [each for each in watcher.cuts.of(tensor) if each >= 0]
+    origins = [cut for cut in watcher.cuts.of(tensor) if cut >= 0]
     return watcher.cuts.records[max(origins)]["stack"] if origins else None
 
 
@@ -212,14 +216,14 @@ def snapshot(
         described.append(entry)
     return watcher.feeding.export() | {
         "nodes": described,
-        "operations": [each[:3] for each in watcher.operations.log],
+        "operations": [operation[:3] for operation in watcher.operations.log],
         "holders": [each for found in watcher.holders for each in found],
     }
 
 
 def _lost_parameters(watcher: Watcher, nodes: list[private.Node]) -> set[int]:
-    weights = (each for each in graph.leaves(nodes) if isinstance(each, torch.nn.Parameter))
-    lost = {id(each) for each in weights if watcher.ledger.find(each) is None}
+    weights = (leaf for leaf in graph.leaves(nodes) if isinstance(leaf, torch.nn.Parameter))
+    lost = {id(weight) for weight in weights if watcher.ledger.find(weight) is None}
     for holder in holders.find(watcher.stacks.user_frames()) if lost else ():
         lost -= set(map(id, holder.tensors))
     return lost
@@ -254,7 +258,7 @@ def _states(
                     states[node] = (raised, _later_writes(watcher, node, ()))
         states = states or {nodes[0]: (raised, [])}
     inputs = map(private.address, private.checkpointed(error))
-    writes = [w for each in inputs for w in watcher.operations.writes.get(each, [])[-1:]]
+    writes = [w for block in inputs for w in watcher.operations.writes.get(block, [])[-1:]]
     return {node: (state, own or writes) for node, (state, own) in states.items()}
 
 
@@ -276,11 +280,13 @@ def _later_writes(watcher: Watcher, node: private.Node, saved: tuple[int, ...]) 
     found: dict[int, Operation] = {}
     for address in saved or maker.addresses:
         later = [
-            each for each in watcher.operations.writes.get(address, ()) if each.time > maker.time
+            write for write in watcher.operations.writes.get(address, ()) if write.time > maker.time
         ]
         # A call's own write comes before it saves its result, but after it saves its operands.
         own = [
-            each for each in later[:1] if each.time == maker.time + 1 and each.stack == maker.stack
+            write
+            for write in later[:1]
+            if write.time == maker.time + 1 and write.stack == maker.stack
         ]
         for write in reversed(later[len(own) :] or own):
             found[write.stack] = write
@@ -309,7 +315,7 @@ def _leaf_write(
 ) -> Fault:
     leaf = private.base(target)
     sources = graph.leaves(graph.walk(map(private.node_of, others)))
-    sources += [each for each in others if private.is_leaf(each) and each.requires_grad]
+    sources += [other for other in others if private.is_leaf(other) and other.requires_grad]
     return {
         "kind": "leaf-write",
         "setting": watcher.operations.setting(),
@@ -317,8 +323,8 @@ def _leaf_write(
         "trained": isinstance(leaf, torch.nn.Parameter) or watcher.ledger.find(leaf) is not None,
         "has_gradient": leaf.grad is not None,
         "in_forward": private.running_module() is not None,
-        "takes_graph": any(each is not leaf for each in sources),
-        "computed": any(private.node_of(each) is not None for each in others),
+        "takes_graph": any(source is not leaf for source in sources),
+        "computed": any(private.node_of(other) is not None for other in others),
         "through_view": target.shape != leaf.shape and _is_held(watcher, target),
         "is_whole": target is leaf and name != "__setitem__",
         "parameters": watcher.ledger.keys([leaf, *sources]),
@@ -327,14 +333,16 @@ def _leaf_write(
 
 def _is_held(watcher: Watcher, tensor: torch.Tensor) -> bool:
     frames = watcher.stacks.user_frames()[-1:]
-    return any(each is tensor for frame in frames for each in holders.variables(frame).values())
+    return any(
+        variable is tensor for frame in frames for variable in holders.variables(frame).values()
+    )
 
 
 def _names(watcher: Watcher, tensor: torch.Tensor) -> dict[str, str]:
     found = holders.find(watcher.stacks.user_frames())
     base = private.base(tensor)
     holding = (each for each in found if any(private.base(t) is base for t in each.tensors))
-    return {each.path: holders.form(each.value) for each in holding}
+    return {holder.path: holders.form(holder.value) for holder in holding}
 
 
 def _recording(watcher: Watcher) -> Fault:
@@ -346,10 +354,10 @@ def _frozen(watcher: Watcher) -> list[str]:
     """The variables that hold an optimizer's tensors which do not require grad."""
     return sorted(
         {
-            each.path
-            for each in holders.find(watcher.stacks.user_frames())
-            if type(each.value) is torch.Tensor
-            and not each.value.requires_grad
-            and watcher.ledger.find(each.value) is not None
+            holder.path
+            for holder in holders.find(watcher.stacks.user_frames())
+            if type(holder.value) is torch.Tensor
+            and not holder.value.requires_grad
+            and watcher.ledger.find(holder.value) is not None
         }
     )

@@ -56,7 +56,7 @@ class Window(NamedTuple):
     def _unravel(self, offset: int) -> list[int]:
         shape, strides = self.block.axes
         place = [0] * len(shape)
-        for axis in sorted(range(len(shape)), key=lambda each: -strides[each]):
+        for axis in sorted(range(len(shape)), key=lambda axis: -strides[axis]):
             if shape[axis] > 1 and strides[axis] > 0:
                 place[axis], offset = divmod(offset, strides[axis])
         return place
@@ -84,7 +84,9 @@ class Feeding:
                     block.origin = "drawn"
                 elif name in ("__getitem__", "index_select"):
                     self._note_index(block, operands[-1])
-                block.sources = [each for each in map(self._window, operands) if each is not None]
+                block.sources = [
+                    window for window in map(self._window, operands) if window is not None
+                ]
 
     def read(self, stack: int, tensor: torch.Tensor) -> None:
         """Note data that enter the graph."""
@@ -97,8 +99,8 @@ class Feeding:
         blocks = [window.block] if window else []
         for block in blocks:
             if len(blocks) < _MOST_LINEAGE:
-                blocks += [each.block for each in block.sources if each.block not in blocks]
-        return list(dict.fromkeys(each.stack for each in blocks if each.stack >= 0))
+                blocks += [source.block for source in block.sources if source.block not in blocks]
+        return list(dict.fromkeys(block.stack for block in blocks if block.stack >= 0))
 
     def export(self) -> dict[str, Any]:
         self._readings.catch_up()
@@ -150,10 +152,10 @@ class Feeding:
         while isinstance(whole.base, numpy.ndarray):
             whole = whole.base
         block = self._find(whole) or self._add(
-            whole, Block(whole.shape, [each // size for each in whole.strides])
+            whole, Block(whole.shape, [stride // size for stride in whole.strides])
         )
         offset = (value.ctypes.data - whole.ctypes.data) // size
-        return Window(block, -1, offset, value.shape, [each // size for each in value.strides])
+        return Window(block, -1, offset, value.shape, [stride // size for stride in value.strides])
 
     def _find(self, whole: Any) -> Block | None:
         entry = self._blocks.get(id(whole))
@@ -167,7 +169,7 @@ class Feeding:
 
 def _is_scattered(rows: Any) -> bool:
     """Whether distinct rows of a table are taken in no order. Looking up tokens repeats rows."""
-    if not isinstance(rows, list) or not all(type(each) is int for each in rows):
+    if not isinstance(rows, list) or not all(type(row) is int for row in rows):
         return False
     gaps = {later - earlier for earlier, later in zip(rows, rows[1:])}
     return len(gaps) > 1 and min(gaps) < 0 and len(set(rows)) > 0.75 * len(rows)
@@ -175,13 +177,13 @@ def _is_scattered(rows: Any) -> bool:
 
 def _with_sources(windows: list[Window], passes: int) -> list[tuple[Window, bool]]:
     """The windows and what this pass's data were computed from; each with whether only copied."""
-    found = [(each, True) for each in windows]
+    found = [(window, True) for window in windows]
     seen: set[Block] = set()
     for window, direct in found:
         block = window.block
         if block.passes == passes and block not in seen and len(seen) < _MOST_BLOCKS:
             seen.add(block)
-            found += [(each, direct and block.copied) for each in block.sources]
+            found += [(source, direct and block.copied) for source in block.sources]
     return found
 
 
@@ -197,7 +199,10 @@ def _by_block(
 def _box(found: list[tuple[Window, bool]]) -> dict[str, Any]:
     distinct = {(each.offset, tuple(each.shape)): each for each, _ in found}.values()
     corners = [corner for each in distinct for corner in each.corners()]
-    low, high = list(map(min, zip(*corners))), [max(each) + 1 for each in zip(*corners)]
+    low, high = (
+        list(map(min, zip(*corners))),
+        [max(coordinates) + 1 for coordinates in zip(*corners)],
+    )
     volume = math.prod(b - a for a, b in zip(low, high))
     return {
         "low": low,
@@ -212,8 +217,8 @@ def _box(found: list[tuple[Window, bool]]) -> dict[str, Any]:
 def _has_memory(windows: list[Window], passes: int) -> bool:
     """Whether the data are computed from what the same line computed for an earlier pass."""
     blocks = {window.block for window, _ in _with_sources(windows, passes)}
-    lines = {each.stack for each in blocks if each.passes == passes and not each.copied}
+    lines = {block.stack for block in blocks if block.passes == passes and not block.copied}
     return any(
-        0 <= each.passes < passes and each.stack in lines and math.prod(each.axes[0]) > 1
-        for each in blocks
+        0 <= block.passes < passes and block.stack in lines and math.prod(block.axes[0]) > 1
+        for block in blocks
     )

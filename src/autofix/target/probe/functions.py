@@ -71,7 +71,9 @@ class Functions:
         except Exception as error:
             is_explained = private.spoilt_state(error) or self._watcher.blame.has_explained(error)
             if _is_users(kind) and not is_explained:
-                used = [i for i, each in enumerate(given) if each is not None and each.any()]
+                used = [
+                    i for i, gradient in enumerate(given) if gradient is not None and gradient.any()
+                ]
                 facts = {
                     "received": len(given),
                     "silent_outputs": len(given) - 1 - max(used, default=0),
@@ -103,9 +105,9 @@ class Functions:
     def _check(self, node: private.Node, kind: type, gradients: tuple[Any, ...]) -> None:
         needed = list(node.needs_input_grad)
         inputs = self._inputs.get(numbering.of(node), [])
-        returned = [_shape(each) for each in gradients]
+        returned = [_shape(gradient) for gradient in gradients]
         wrong = len(returned) < len(needed) or any(
-            each is not None for each in returned[len(needed) :]
+            surplus is not None for surplus in returned[len(needed) :]
         )
         for shape, got, need in zip(inputs, returned, needed):
             if got is not None and (shape is None or (need and not _reduces_to(got, shape))):
@@ -152,7 +154,9 @@ def _stops_before(node: private.Node, reached: set[Any], inputs: list[torch.Tens
     """Whether a pass that reaches a node has all of its inputs without running that."""
     before = reached.difference(graph.walk(graph.inputs(node)))
     known = {*map(id, before), *map(id, graph.leaves(before))}
-    return bool(inputs) and all({id(each), id(private.node_of(each))} & known for each in inputs)
+    return bool(inputs) and all(
+        {id(argument), id(private.node_of(argument))} & known for argument in inputs
+    )
 
 
 @cache
@@ -172,7 +176,7 @@ def _raised_by_torch(error: BaseException) -> bool:
 
 
 def _shape(value: Any) -> list[int] | None:
-    return next((list(each.shape) for each in graph.tensors_in((value,), 0)), None)
+    return next((list(tensor.shape) for tensor in graph.tensors_in((value,), 0)), None)
 
 
 def _reduces_to(got: list[int], shape: list[int]) -> bool:

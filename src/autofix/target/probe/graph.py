@@ -52,17 +52,17 @@ def is_leaf(node: Node) -> bool:
 
 
 def inputs(node: Node) -> list[Node]:
-    return [each for each, _ in node.next_functions if each is not None]
+    return [below for below, _ in node.next_functions if below is not None]
 
 
 def walk(roots: Iterable[Node]) -> list[Node]:
     nodes = list(dict.fromkeys(root for root in roots if root is not None))
     seen = {None, *nodes}
     for node in nodes:
-        for each, _ in node.next_functions:
-            if each not in seen:
-                seen.add(each)
-                nodes.append(each)
+        for neighbour, _ in node.next_functions:
+            if neighbour not in seen:
+                seen.add(neighbour)
+                nodes.append(neighbour)
     return nodes
 
 
@@ -77,7 +77,7 @@ def terms(roots: Iterable[Node]) -> list[Node]:
     for node in nodes:
         below = inputs(node)
         if kind(node) in _LINEAR or (kind(node) in _SCALING and len(below) == 1):
-            nodes += [each for each in dict.fromkeys(below) if each not in seen]
+            nodes += [child for child in dict.fromkeys(below) if child not in seen]
             seen.update(below)
     return nodes
 
@@ -86,8 +86,8 @@ def leading_to(nodes: list[Node], targets: Iterable[Node]) -> set[Node]:
     """Those of `nodes` from which one of `targets` can be reached, the targets included."""
     users: dict[Node, list[Node]] = {}
     for node in nodes:
-        for each in inputs(node):
-            users.setdefault(each, []).append(node)
+        for below in inputs(node):
+            users.setdefault(below, []).append(node)
     found = set(targets)
     pending = list(found)
     while pending:

@@ -89,8 +89,8 @@ class History:
         if "keep" in watcher.repairs.wanted or len(entry["feeds"]) > 1:
             entry["downstream"] = silent.downstream(watcher, nodes)
         makers = set(map(operations.maker, nodes)) - {-1}
-        calls = [operations.log[each] for each in makers]
-        uses = {cut for each in calls for cut in each.origins}
+        calls = [operations.log[maker] for maker in makers]
+        uses = {cut for call in calls for cut in call.origins}
         own = {cut for root in roots for cut in watcher.cuts.of(root)}
         # A root that was detached and flagged, to spare an error, stands for what it was before.
         before = {e for cut in own if cut >= 0 for e in watcher.cuts.records[cut]["parents"]}
@@ -108,7 +108,7 @@ def _executed(nodes: list[private.Node], targets: list[torch.Tensor]) -> list[pr
         return nodes
     wanted = set(map(id, targets))
     leaves = [node for node in nodes if graph.is_leaf(node) and id(node.variable) in wanted]
-    inner = {private.node_of(each) for each in targets} - {None}
+    inner = {private.node_of(target) for target in targets} - {None}
     return list(graph.leading_to(nodes, [*leaves, *inner]) - inner)
 
 

@@ -91,13 +91,13 @@ def members(value: Any) -> list[tuple[str, Any]]:
         named = private.module_members(value).items()
         if isinstance(value, (torch.nn.ModuleDict, torch.nn.ParameterDict)):
             return [(f"[{name!r}]", member) for name, member in named]
-        return [(f"[{name}]" if name.isdigit() else f".{name}", each) for name, each in named]
+        return [(f"[{name}]" if name.isdigit() else f".{name}", member) for name, member in named]
     if isinstance(value, dict):
         items = islice(dict.items(value), 64)
-        return [(f"[{key!r}]", each) for key, each in items if type(key) in (str, int)]
+        return [(f"[{key!r}]", item) for key, item in items if type(key) in (str, int)]
     if isinstance(value, _SEQUENCES):
-        return [(f"[{index}]", each) for index, each in enumerate(islice(value, 64))]
-    return [(f".{name}", each) for name, each in attributes(value).items()]
+        return [(f"[{index}]", item) for index, item in enumerate(islice(value, 64))]
+    return [(f".{name}", member) for name, member in attributes(value).items()]
 
 
 def attributes(value: Any) -> dict[str, Any]:
@@ -114,9 +114,9 @@ def contents(value: Any, depth: int) -> Iterator[torch.Tensor]:
         yield value
     elif depth and issubclass(type(value), (*_SEQUENCES, dict)):
         items = dict.values(value) if isinstance(value, dict) else value
-        for each in islice(items, _MOST_ITEMS):
-            if not issubclass(type(each), _PLAIN):
-                yield from contents(each, depth - 1)
+        for item in islice(items, _MOST_ITEMS):
+            if not issubclass(type(item), _PLAIN):
+                yield from contents(item, depth - 1)
     elif 0 < depth < 4 and hasattr(type(value), "__dataclass_fields__"):
         yield from contents(attributes(value), depth)
 
@@ -128,13 +128,13 @@ def form(value: Any, depth: int = _DEEPEST_FORM) -> str:
     if not depth or not issubclass(type(value), (*_SEQUENCES, dict)):
         return ""
     items = list(islice(dict.values(value) if isinstance(value, dict) else value, 64))
-    forms = {form(each, depth - 1) for each in items if each is not None}
+    forms = {form(item, depth - 1) for item in items if item is not None}
     outer = "dict" if isinstance(value, dict) else type(value).__name__
     if depth == _DEEPEST_FORM and outer in ("list", "tuple") and len(forms) > 1 and len(items) <= 8:
-        return f"mixed {outer} " + "|".join(form(each, depth - 1) for each in items)
+        return f"mixed {outer} " + "|".join(form(item, depth - 1) for item in items)
     if len(forms) != 1 or "" in forms:
         return ""
-    if any(each is None for each in items):
+    if any(item is None for item in items):
         outer += " optional"
     return f"{outer} {forms.pop()}"
 

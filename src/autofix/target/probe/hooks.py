@@ -240,7 +240,7 @@ def _unseen_by_modes(
     result = original(*args, **kwargs)
     if watcher.is_tracing and isinstance(result, torch.Tensor):
         with private.unobserved():
-            operands = [each for each in args if isinstance(each, torch.Tensor)]
+            operands = [argument for argument in args if isinstance(argument, torch.Tensor)]
             watcher.operations.note_data(name, args, operands, result)
     return result
 

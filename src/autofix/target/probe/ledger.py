@@ -80,8 +80,8 @@ class Ledger:
                 tensors.append(tensor)
             if number not in parameter.optimizers:
                 parameter.optimizers.append(number)
-                for each in parameter.optimizers:
-                    self._sharing.setdefault(each, set()).update(parameter.optimizers)
+                for owner in parameter.optimizers:
+                    self._sharing.setdefault(owner, set()).update(parameter.optimizers)
             members.append(parameter)
 
         def sign(signatures: list[str]) -> None:
@@ -101,15 +101,15 @@ class Ledger:
         return list(self._optimizers.items())
 
     def optimizer(self, number: int) -> Any:
-        return next(each for each, own in self._optimizers.items() if own == number)
+        return next(optimizer for optimizer, own in self._optimizers.items() if own == number)
 
     def sharing(self, optimizer: torch.optim.Optimizer) -> list[int]:
         """The optimizers that hold any of this one's parameters."""
         return sorted(self._sharing.get(self._optimizers.get(optimizer, BY_HAND), ()))
 
     def owners(self, tensors: Iterable[torch.Tensor]) -> list[int]:
-        known = (each for each in map(self.find, tensors) if each is not None)
-        return sorted({number for each in known for number in each.optimizers})
+        known = (parameter for parameter in map(self.find, tensors) if parameter is not None)
+        return sorted({number for parameter in known for number in parameter.optimizers})
 
     def find(self, tensor: torch.Tensor) -> Parameter | None:
         parameter = self.parameters.get(id(tensor))
@@ -128,7 +128,7 @@ class Ledger:
 
     def tensors(self, optimizers: Iterable[int]) -> list[torch.Tensor]:
         wanted = set(optimizers)
-        return [tensor for each, tensor in self._alive() if wanted & set(each.optimizers)]
+        return [tensor for parameter, tensor in self._alive() if wanted & set(parameter.optimizers)]
 
     def every_tensor(self) -> list[torch.Tensor]:
         return [tensor for _, tensor in self._alive()]
@@ -138,7 +138,7 @@ class Ledger:
 
     def known_as(self, keys: Iterable[str]) -> list[torch.Tensor]:
         found = (self._all[key].tensor() for key in keys if key in self._all)
-        return [each for each in found if each is not None]
+        return [tensor for tensor in found if tensor is not None]
 
     def note_changes(self) -> None:
         """Unlike `moved`, this sees a write through `.data` to an optimizer's parameter."""
@@ -164,7 +164,11 @@ class Ledger:
         with suppress(RuntimeError):  # after a device-side assertion, every CUDA call fails
             self.note_changes()
             self._readings.catch_up()
-        return [key for key, each in self._all.items() if each.owned and not each.has_changed]
+        return [
+            key
+            for key, parameter in self._all.items()
+            if parameter.owned and not parameter.has_changed
+        ]
 
     def inherited_unchanged(self, optimizer: torch.optim.Optimizer) -> list[str]:
         if not self.passed_at:
@@ -277,9 +281,13 @@ class Ledger:
     def export(self) -> dict[str, Any]:
         """In the order of their making, which tells apart those that start with the same values."""
         return {
-            key: {"name": each.name, "optimizers": each.optimizers, "signature": each.signature}
-            | {"trainable": each.trainable}
-            for key, each in sorted(self._all.items(), key=lambda item: item[1].rank)
+            key: {
+                "name": parameter.name,
+                "optimizers": parameter.optimizers,
+                "signature": parameter.signature,
+                "trainable": parameter.trainable,
+            }
+            for key, parameter in sorted(self._all.items(), key=lambda item: item[1].rank)
         }
 
     def _note_by_hand(self, index: int, results: list[torch.Tensor]) -> None:
@@ -318,10 +326,10 @@ class Ledger:
         return parameter
 
     def _alive(self) -> list[tuple[Parameter, torch.Tensor]]:
-        pairs = [(each, each.tensor()) for each in self.parameters.values()]
+        pairs = [(parameter, parameter.tensor()) for parameter in self.parameters.values()]
         return [
-            (each, tensor)
-            for each, tensor in pairs
+            (parameter, tensor)
+            for parameter, tensor in pairs
             if tensor is not None and private.is_leaf(tensor)
         ]
 

@@ -51,7 +51,7 @@ class Loaders:
         self._handed_out[iterator], self._latest = count + 1, weakref.ref(iterator)
         parts = batch.values() if isinstance(batch, dict) else (batch,)
         with private.unobserved():
-            tensors = [each for each in graph.tensors_in(parts) if each.dim() and len(each)]
+            tensors = [tensor for tensor in graph.tensors_in(parts) if tensor.dim() and len(tensor)]
             if len(self.digests) < _MOST_DIGESTS:
                 self._digest(tensors[:2])
             if time is not None:

@@ -71,8 +71,8 @@ class Examiner:
         call = _Call(name, self._watcher.stacks.current(), next(self._order))
         call.is_method = getattr(func, "__qualname__", "").startswith(("Tensor", "_TensorBase"))
         call.dim = next((e for e in (kwargs.get("dim"), *args[1:2]) if type(e) is int), None)
-        call.with_graph = [getattr(each, "requires_grad", False) for each in args]
-        call.operands = [_value(each) for each in args]
+        call.with_graph = [getattr(argument, "requires_grad", False) for argument in args]
+        call.operands = [_value(argument) for argument in args]
         if is_write(name, kwargs) and args and isinstance(args[0], torch.Tensor):
             call.operands[0] = call.operands[0].clone()
         spoilt = [e for e in graph.tensors_in((*args, *kwargs.values())) if not is_finite(e)]
@@ -81,11 +81,11 @@ class Examiner:
         result = func(*args, **kwargs)
         outputs = list(graph.tensors_in(args[:1] if name == "__setitem__" else (result,)))
         call.result = outputs[0].detach() if outputs else None
-        for each in outputs:
-            if not is_finite(each) and "empty" not in name:
+        for output in outputs:
+            if not is_finite(output) and "empty" not in name:
                 if call.origin == "slope":
                     call.origin = "value"
-                self._blame(each, call)
+                self._blame(output, call)
         _claim(map(private.node_of, outputs), call)
         return result
 
@@ -95,8 +95,8 @@ class Examiner:
         """A reentrant checkpoint starts passes of its own inside this one."""
         wanted = self.found is None and self._first <= self._passes <= self._last
         nodes = graph.walk(map(private.node_of, roots)) if wanted else []
-        inner = (each for each in nodes if not graph.is_leaf(each))
-        handles = [each.register_hook(partial(self._saw, each)) for each in inner]
+        inner = (node for node in nodes if not graph.is_leaf(node))
+        handles = [node.register_hook(partial(self._saw, node)) for node in inner]
         self._depth += 1
         try:
             # Anomaly mode would raise before the hooks are called.
@@ -115,7 +115,7 @@ class Examiner:
 
     def _inherit(self, call: _Call, spoilt: list[torch.Tensor]) -> None:
         """Decide who is to blame for a call that is given NaN or infinity."""
-        worst = max(spoilt, key=lambda each: (bool(each.isnan().any()), each.requires_grad))
+        worst = max(spoilt, key=lambda tensor: (bool(tensor.isnan().any()), tensor.requires_grad))
         only_masks = not (worst.isnan() | (worst == math.inf)).any()
         if call.name in _BY_ROW and only_masks:
             return
@@ -140,9 +140,9 @@ class Examiner:
             if call is not None:  # the graph of a derivative belongs to the same expression
                 _claim(map(private.node_of, graph.tensors_in(gave)), call)
             spoilt = [
-                (below, each)
-                for (below, _), each in zip(node.next_functions, gave)
-                if below is not None and each is not None and not is_finite(each)
+                (below, gradient)
+                for (below, _), gradient in zip(node.next_functions, gave)
+                if below is not None and gradient is not None and not is_finite(gradient)
             ]
             if spoilt:
                 self._spoils[node] = [below for below, _ in spoilt]
@@ -173,7 +173,7 @@ class Examiner:
         got, gave = self._starts[node]
         own = node.metadata.get(_KEY) or self._unseen_call(node)
         call = own.source or own
-        gradient = next(each for each in graph.tensors_in(gave) if not is_finite(each))
+        gradient = next(gradient for gradient in graph.tensors_in(gave) if not is_finite(gradient))
         wrong = _wrong_elements(call, gradient)
         typed = call.result if call.result is not None else gradient
         return {
@@ -183,8 +183,8 @@ class Examiner:
             "order": call.order,
             "is_method": call.is_method,
             "operands": [
-                _describe_operand(each, has_graph, wrong)
-                for each, has_graph in zip(call.operands, call.with_graph)
+                _describe_operand(operand, has_graph, wrong)
+                for operand, has_graph in zip(call.operands, call.with_graph)
             ],
             "result": _first_at(call.result, wrong),
             "largest": torch.finfo(typed.dtype if typed.is_floating_point() else torch.float32).max,
@@ -227,8 +227,10 @@ def is_finite(tensor: torch.Tensor) -> bool:
 
 def may_have_raised(watcher: Watcher) -> bool:
     """Whether a check for NaN, torch's or the script's own, may be what ended the run."""
-    tensors = (each.tensor() for each in watcher.ledger.parameters.values())
-    gradients = [each.grad for each in tensors if each is not None and private.is_leaf(each)]
+    tensors = (parameter.tensor() for parameter in watcher.ledger.parameters.values())
+    gradients = [
+        tensor.grad for tensor in tensors if tensor is not None and private.is_leaf(tensor)
+    ]
     return "anomaly" in watcher.features or not all(map(is_finite, graph.tensors_in(gradients)))
 
 
@@ -248,9 +250,9 @@ def _claim(tops: Iterable[private.Node], call: _Call) -> None:
 
 
 def _wrong_elements(call: _Call, gradient: torch.Tensor) -> torch.Tensor:
-    for each in (call.result, *call.operands):
-        if isinstance(each, torch.Tensor) and not is_finite(each):
-            return each.isnan() if each.isnan().any() else each.isinf()
+    for tensor in (call.result, *call.operands):
+        if isinstance(tensor, torch.Tensor) and not is_finite(tensor):
+            return tensor.isnan() if tensor.isnan().any() else tensor.isinf()
     return ~gradient.isfinite()
 
 

@@ -40,7 +40,7 @@ def claim(tops: Iterable[Node]) -> list[int]:
         node = pending.pop()
         if node is not None and (below := node.next_functions) and _KEY not in node.metadata:
             numbers.append(of(node))
-            pending += [each for each, _ in below]
+            pending += [child for child, _ in below]
     return numbers
 
 

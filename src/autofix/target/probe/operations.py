@@ -141,13 +141,13 @@ class Operations(TorchFunctionMode):
         if watcher.repairs.per_operation:
             func, args = watcher.repairs.operation(name, func, args, kwargs, operands)
         if self.awaits_forward and any(
-            each.requires_grad and private.is_leaf(each) for each in operands
+            operand.requires_grad and private.is_leaf(operand) for operand in operands
         ):
             self.awaits_forward = not watcher.forward_began()
         if self.old_uses and torch.is_grad_enabled() and name not in ESCAPES:
             self._note_old_use(operands)
         writes = is_write(name, kwargs) or name.startswith("embedding")
-        versions = [private.version(each) for each in operands] if writes else ()
+        versions = [private.version(operand) for operand in operands] if writes else ()
         first = private.nodes_made()
         try:
             result = func(*args, **kwargs)
@@ -216,9 +216,9 @@ class Operations(TorchFunctionMode):
         return self._makers.get(numbering.of(node), -1)
 
     def _note_old_use(self, operands: list[torch.Tensor]) -> None:
-        for each in operands:
+        for operand in operands:
             # Torch 2.1 indexes unseen. Numbering such a node here would hide it from this call.
-            if 0 <= numbering.known(private.node_of(each)) < self.horizon:
+            if 0 <= numbering.known(private.node_of(operand)) < self.horizon:
                 if (stack := self._watcher.stacks.current()) not in self._looked:
                     self._looked.add(stack)
                     self.old_uses -= 1
@@ -240,18 +240,18 @@ class Operations(TorchFunctionMode):
         if writes or not private.READS_SAVED:
             addresses = tuple(map(private.address, (*operands, *graph.tensors_in((result,)))))
         cuts, constants, origins = self._watcher.cuts, NONE, NONE
-        data = [each for each in operands if not each.requires_grad]
+        data = [operand for operand in operands if not operand.requires_grad]
         # A derivative that the script has flagged is still a value without its graph.
-        for each in (
+        for operand in (
             e for e in operands if not e.requires_grad or (private.is_leaf(e) and cuts.marked)
         ):
-            if found := cuts.of(each):
+            if found := cuts.of(operand):
                 origins |= found
-                if name in _ADDS and each.numel() == 1 and not each.requires_grad:
+                if name in _ADDS and operand.numel() == 1 and not operand.requires_grad:
                     constants |= found
-        if cuts.escapes and name in _ADDS and any(isinstance(each, float) for each in args):
+        if cuts.escapes and name in _ADDS and any(isinstance(argument, float) for argument in args):
             constants |= cuts.rebuilt(name)
-        scales = name in _SCALES and bool(data) and all(each.numel() == 1 for each in data)
+        scales = name in _SCALES and bool(data) and all(operand.numel() == 1 for operand in data)
         is_layer = bool(origins) and any(isinstance(e, torch.nn.Parameter) for e in operands)
         self.note(
             name, _claim(operands, result, writes), addresses, constants, origins, scales, is_layer
@@ -261,8 +261,8 @@ class Operations(TorchFunctionMode):
         if name.endswith(LOSSES) and len(args) > 1 and isinstance(args[1], torch.Tensor):
             if (target := private.node_of(args[1])) is not None:
                 self.targets[numbering.of(target)] = len(self.log) - 1
-        for each in data:
-            self._watcher.feeding.read(self.log[-1].stack, each)
+        for operand in data:
+            self._watcher.feeding.read(self.log[-1].stack, operand)
 
     def _note_write(self, name: str, tensor: torch.Tensor, setting: int | None) -> None:
         watcher = self._watcher
@@ -318,4 +318,4 @@ def _claim(operands: list[torch.Tensor], result: Any, writes: bool) -> list[int]
 def _has_graph(result: Any) -> bool:
     if isinstance(result, torch.Tensor):
         return result.requires_grad
-    return result is None or all(each.requires_grad for each in graph.tensors_in((result,)))
+    return result is None or all(tensor.requires_grad for tensor in graph.tensors_in((result,)))

@@ -178,7 +178,7 @@ class Orphans:
             route = _route(tensor, seats)
             model: Any = route[0].owner if route else tensor
             whole = next(
-                (n for n, each in enumerate(route) if is_left_out(each.owner)),
+                (n for n, link in enumerate(route) if is_left_out(link.owner)),
                 len(route),
             )
             birth = self.birth(tensor)
@@ -194,7 +194,7 @@ class Orphans:
                 "dimensions": tensor.dim(),
                 "model": type(model).__name__ if route else "",
                 "variables": names,
-                "part": "".join(each.spelling for each in route[:whole]),
+                "part": "".join(link.spelling for link in route[:whole]),
                 "form": form,
                 "hiding": _hiding(route, tensor),
                 "beside": beside,
@@ -205,7 +205,7 @@ class Orphans:
 
     def _company(self, model: torch.nn.Module) -> tuple[list[int], int]:
         ledger = self._watcher.ledger
-        held = [each for each in model.parameters() if ledger.owners([each])]
+        held = [weight for weight in model.parameters() if ledger.owners([weight])]
         return ledger.owners(held), len(held)
 
     def _looks_fixed(self, tensor: torch.Tensor, seats: dict[int, Seat]) -> bool:
@@ -218,10 +218,12 @@ class Orphans:
         found: dict[int, tuple[list[tuple[str, str]], str]] = {}
         holding = list(holders.find(frames))
         # A list's own name is better than that of a variable which a loop has left on one item.
-        named = [(each.depth, *name) for each in holding for name in _collections(each, left_out)]
-        for each in holding:
-            single = (*each.owners, (each.path, each.value))
-            named += [(each.depth, path, value, "") for path, value in single]
+        named = [
+            (holder.depth, *name) for holder in holding for name in _collections(holder, left_out)
+        ]
+        for holder in holding:
+            single = (*holder.owners, (holder.path, holder.value))
+            named += [(holder.depth, path, value, "") for path, value in single]
         for depth, path, value, form in named:
             names, first_form = found.setdefault(id(value), ([], form))
             name = (frames[depth].f_code.co_name, path)
@@ -248,9 +250,9 @@ def _collections(holder: holders.Holder, left_out: set[int]) -> Iterator[tuple[s
             items = list(value.values() if isinstance(value, dict) else value)
             spelling = f"{path}.values()" if isinstance(value, dict) else path
             if all(isinstance(e, torch.nn.Module) and _is_left_out(e, left_out) for e in items):
-                yield from ((spelling, each, "modules") for each in items)
+                yield from ((spelling, item, "modules") for item in items)
             elif left_out.issuperset(map(id, items)):
-                yield from ((spelling, each, "tensors") for each in items)
+                yield from ((spelling, item, "tensors") for item in items)
 
 
 def _is_alive(seen: Sighting) -> bool:
@@ -258,7 +260,7 @@ def _is_alive(seen: Sighting) -> bool:
 
 
 def _is_left_out(module: torch.nn.Module, left_out: set[int]) -> bool:
-    own = [id(each) for each in module.parameters() if each.requires_grad]
+    own = [id(weight) for weight in module.parameters() if weight.requires_grad]
     return bool(own) and left_out.issuperset(own)
 
 
@@ -288,18 +290,18 @@ def _route(tensor: torch.Tensor, seats: dict[int, Seat]) -> list[Seat]:
     """From the outermost module down to the tensor."""
     route: list[Seat] = []
     seat = seats.get(id(tensor))
-    while seat is not None and not any(seat.owner is each.owner for each in route):
+    while seat is not None and not any(seat.owner is link.owner for link in route):
         route.insert(0, seat)
         seat = seats.get(id(seat.owner))
     return route
 
 
 def _hiding(route: list[Seat], tensor: torch.Tensor) -> dict[str, Any] | None:
-    seat = next((each for each in route if each.container is not None), None)
+    seat = next((link for link in route if link.container is not None), None)
     if seat is None or not isinstance(tensor, torch.nn.Parameter):
         return None
     return {
-        "classes": [each.__name__ for each in type(seat.owner).__mro__],
+        "classes": [ancestor.__name__ for ancestor in type(seat.owner).__mro__],
         "attribute": seat.attribute,
         "container": next(e.__name__ for e in _CONTAINERS if isinstance(seat.container, e)),
         "holds_layers": seat is not route[-1],

@@ -165,7 +165,7 @@ def saved_tensors(node: Node, name: str) -> list[torch.Tensor]:
         raw = getattr(node, "_raw_saved_" + name)
     except RuntimeError:
         return []
-    found = [each.data for each in (raw if isinstance(raw, tuple) else (raw,))]
+    found = [saved.data for saved in (raw if isinstance(raw, tuple) else (raw,))]
     return [tensor for tensor in found if isinstance(tensor, torch.Tensor)]
 
 
@@ -232,8 +232,8 @@ def insert_mode(mode: object, position: int) -> None:
     above = [
         _C._pop_torch_function_stack() for _ in range(position, _C._len_torch_function_stack())
     ]
-    for each in (mode, *reversed(above)):
-        _C._push_on_torch_function_stack(each)
+    for pushed in (mode, *reversed(above)):
+        _C._push_on_torch_function_stack(pushed)
 
 
 def script_like(wrapper: Any, original: Any) -> None:

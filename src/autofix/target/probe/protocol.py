@@ -77,7 +77,7 @@ class Protocol:
             nodes = graph.walk(map(private.node_of, roots))
             self.orphans.look(index, nodes, entry["call"] == "backward")
             plain = (e for e in graph.leaves(nodes) if not isinstance(e, torch.nn.Parameter))
-            if not all(self._watcher.ledger.owners([each]) for each in plain):
+            if not all(self._watcher.ledger.owners([tensor]) for tensor in plain):
                 self._reach_tensors.append(index)
         if watches:
             self._watched.append(index)
@@ -185,15 +185,21 @@ def _clipped(
     tensors = [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)
     watcher.protocol.orphans.handled.update(map(id, tensors))
     named = (kwargs.get(name) for name in ("max_norm", "clip_value", "norm_type"))
-    numbers = (each for each in (*args[:2], *named) if isinstance(each, (int, float, str)))
+    numbers = (
+        argument for argument in (*args[:2], *named) if isinstance(argument, (int, float, str))
+    )
     return watcher.protocol.make(
         "clip",
         # An empty generator is passed on as it is, for torch to warn of.
         partial(original, tensors or parameters, *args, **kwargs),
         watcher.ledger.owners(tensors),
         function=original.__name__,
-        parameters=[each.key for each in map(watcher.ledger.find, tensors) if each is not None],
-        bounds=[float(each) for each in numbers],
+        parameters=[
+            parameter.key
+            for parameter in map(watcher.ledger.find, tensors)
+            if parameter is not None
+        ],
+        bounds=[float(number) for number in numbers],
     )
 
 
@@ -228,7 +234,7 @@ def _scaler_called(
 
 def _gradient_type(optimizers: list[torch.optim.Optimizer]) -> str:
     """ "half" if a gradient is in float16, "none" if there is no gradient, and otherwise ""."""
-    groups = (group for each in optimizers for group in each.param_groups)
+    groups = (group for optimizer in optimizers for group in optimizer.param_groups)
     types = {p.grad.dtype for group in groups for p in group["params"] if p.grad is not None}
     if torch.float16 in types:
         return "half"

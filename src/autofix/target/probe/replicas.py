@@ -91,9 +91,9 @@ class Replicas:
 
 def _trained(model: Any) -> dict[str, torch.Tensor]:
     return {
-        name: each
-        for name, each in model.module.named_parameters()
-        if each.requires_grad and name not in model.parameters_to_ignore
+        name: weight
+        for name, weight in model.module.named_parameters()
+        if weight.requires_grad and name not in model.parameters_to_ignore
     }
 
 
@@ -104,13 +104,15 @@ def _count_afresh(replica: _Replica, model: Any, result: Any) -> None:
     trained = _trained(model)
     replica.gradients = Counter()
     replica.hooks = [
-        each.register_post_accumulate_grad_hook(partial(count, name))
-        for name, each in trained.items()
+        weight.register_post_accumulate_grad_hook(partial(count, name))
+        for name, weight in trained.items()
     ]
     if model.find_unused_parameters:
         outputs = graph.tensors_in(result.values() if isinstance(result, dict) else (result,))
         reached = set(map(id, graph.leaves(graph.walk(map(private.node_of, outputs)))))
-        replica.written_off = {name for name, each in trained.items() if id(each) not in reached}
+        replica.written_off = {
+            name for name, weight in trained.items() if id(weight) not in reached
+        }
 
 
 def _member(model: torch.nn.Module, name: str, gradients: int) -> dict[str, Any]:

@@ -22,7 +22,7 @@ def stale_nodes(watcher: Watcher, nodes: list[private.Node]) -> list[private.Nod
         return []
     stale = []
     for node in inner:
-        below = [_behind_relabels(each) for each in graph.inputs(node)]
+        below = [_behind_relabels(child) for child in graph.inputs(node)]
         if graph.kind(node) not in _NEED_NO_WEIGHT and not all(map(graph.is_leaf, below)):
             keys = watcher.ledger.keys(graph.leaves(below))
             if any(numbering.of(node) < watcher.stepped.get(key, 0) for key in keys):
@@ -40,8 +40,8 @@ def downstream(watcher: Watcher, nodes: list[private.Node]) -> list[int]:
     for number in set().union(*owners.values()):
         fed = graph.leading_to(nodes, (leaf for leaf, own in owners.items() if number in own))
         for node in fed:
-            for each in map(_behind_relabels, graph.inputs(node)):
-                found |= owners.get(each, set()) - {number}
+            for child in map(_behind_relabels, graph.inputs(node)):
+                found |= owners.get(child, set()) - {number}
     return sorted(found)
 
 

@@ -372,13 +372,15 @@ class Watcher:
             if not is_inner:
                 self._budget.took_derivative()
             given = result if isinstance(result, tuple) else ()
-            entry["unused"] = [place for place, each in enumerate(given) if each is None]
+            entry["unused"] = [
+                place for place, derivative in enumerate(given) if derivative is None
+            ]
             if self.is_tracing:
                 self.operations.note("grad", numbering.claim(map(private.node_of, results)))
                 origins = self.cuts.add("grad", "grad", [], frozenset())
-                for each in results:
-                    if not each.requires_grad:
-                        self.cuts.mark(each, origins)
+                for derivative in results:
+                    if not derivative.requires_grad:
+                        self.cuts.mark(derivative, origins)
         else:
             if self.is_tracing and entry["creates"]:
                 filled = (e.grad for e in self.ledger.every_tensor() if e.grad is not None)
@@ -436,14 +438,14 @@ class Watcher:
         """Cut a run short once it has clearly left the reference. The verdict is the host's."""
         for expected in self.config.get("expected", ())[len(self._steps) - 1 : len(self._steps)]:
             allowed = max(_CLEARLY_OFF, 64 * self._epsilon)
-            size = sum(each[0] for each in step["gradients"].values() if each)
+            size = sum(sketch[0] for sketch in step["gradients"].values() if sketch)
             self._disagrees |= not math.isclose(size, expected, rel_tol=allowed)
 
     def _note_holders(self) -> None:
         if self._budget.is_near_focus(len(self._passes)):
             found = map(holders.describe, holders.find(self.stacks.user_frames()))
             where = {"time": self.tick(), "stack": self.stacks.current()}
-            self.holders.append([each | where for each in found if each is not None])
+            self.holders.append([holder | where for holder in found if holder is not None])
 
     def _trace(
         self, fault: faults.Fault | None, error: BaseException | None = None

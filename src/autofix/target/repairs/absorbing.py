@@ -44,7 +44,7 @@ class Absorbing(private.DispatchMode):
 def _zeroed(value: Any, keeps_masks: bool = False) -> Any:
     """With 0 for NaN and infinity. To `log_softmax`, -inf is a probability of 0 and must stay."""
     if type(value) in (list, tuple):
-        return type(value)(_zeroed(each, keeps_masks) for each in value)
+        return type(value)(_zeroed(item, keeps_masks) for item in value)
     if isinstance(value, torch.Tensor) and not is_finite(value):
         return value.nan_to_num(0.0, 0.0, None if keeps_masks else 0.0)
     return value

@@ -67,9 +67,9 @@ def _register(attributes: list[tuple[str, str, bool]]) -> None:
 
 def _registered(value: Any, holds_layers: bool) -> Any:
     if isinstance(value, dict) and holds_layers:
-        return nn.ModuleDict({key: _registered(each, True) for key, each in value.items()})
+        return nn.ModuleDict({key: _registered(item, True) for key, item in value.items()})
     if isinstance(value, dict):
         return nn.ParameterDict(value)
     if isinstance(value, (list, tuple)) and holds_layers:
-        return _Layers([_registered(each, True) for each in value])
+        return _Layers([_registered(item, True) for item in value])
     return nn.ParameterList(value) if isinstance(value, (list, tuple)) else value

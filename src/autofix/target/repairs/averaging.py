@@ -23,9 +23,9 @@ class Averaging:
         """Averaging what is the same on every rank changes nothing, so it may be done again."""
         for model in self._due.values():
             ranks = model.process_group.size()
-            for each in model.parameters() if ranks > 1 else ():
-                if each.requires_grad:
-                    _average(each, model.process_group, ranks)
+            for weight in model.parameters() if ranks > 1 else ():
+                if weight.requires_grad:
+                    _average(weight, model.process_group, ranks)
 
 
 def _average(parameter: torch.Tensor, group: Any, ranks: int) -> None:

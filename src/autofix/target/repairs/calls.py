@@ -115,8 +115,8 @@ class Calls:
         age = (ledger.steps_taken[number], self._scaled_steps[number], moves)
         if always or self._cleared_at.get(number) != age:
             self._cleared_at[number] = age
-            for each in tensors:
-                each.grad = None
+            for tensor in tensors:
+                tensor.grad = None
 
     def _keep(self, number: int) -> None:
         tensors = self._watcher.ledger.held_by(number)

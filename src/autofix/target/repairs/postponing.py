@@ -11,11 +11,11 @@ class Postponing:
 
     def set_aside(self, optimizer: torch.optim.Optimizer) -> None:
         """An optimizer leaves alone a parameter that has no gradient."""
-        for weight in (each for group in optimizer.param_groups for each in group["params"]):
+        for weight in (weight for group in optimizer.param_groups for weight in group["params"]):
             if weight.grad is not None:
                 self._waiting[weight], weight.grad = weight.grad, None
 
     def take_up(self, optimizer: torch.optim.Optimizer) -> None:
-        for weight in (each for group in optimizer.param_groups for each in group["params"]):
+        for weight in (weight for group in optimizer.param_groups for weight in group["params"]):
             if (earlier := self._waiting.pop(weight, None)) is not None:
                 weight.grad = earlier if weight.grad is None else earlier + weight.grad

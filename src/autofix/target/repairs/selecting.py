@@ -15,8 +15,8 @@ def differentiate(
 ) -> Any:
     reached = set(graph.walk(map(private.node_of, roots)))
     inputs = list(graph.tensors_in((arguments["inputs"],)))
-    wholes = [_whole(each, reached) for each in inputs]
-    if all(whole is each for whole, each in zip(wholes, inputs)):
+    wholes = [_whole(given, reached) for given in inputs]
+    if all(whole is given for whole, given in zip(wholes, inputs)):
         return grad(**arguments)
     results = grad(**arguments | {"inputs": wholes})
     creates = bool(arguments.get("create_graph"))

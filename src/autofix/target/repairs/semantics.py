@@ -77,9 +77,11 @@ class Repairs:
         if "retain" in wanted:
             func = partial(_retaining, func)
         if "cut" in wanted and torch.is_grad_enabled() and name not in ESCAPES:
-            views = [each for each in operands if self._is_dead(each) and not _detach(each)]
+            views = [
+                operand for operand in operands if self._is_dead(operand) and not _detach(operand)
+            ]
             if views:
-                args = _replace(args, {id(each) for each in views})
+                args = _replace(args, {id(view) for view in views})
                 kwargs.update(zip(kwargs, _replace(tuple(kwargs.values()), set(map(id, views)))))
         if "flags" in wanted and name == "detach_":
             self.flag(args[0], False)
@@ -155,9 +157,9 @@ class Repairs:
             return None
         seeds = "grad_tensors" if "tensors" in arguments else "grad_outputs"
         if not list(graph.tensors_in((arguments.get(seeds),))):
-            arguments[seeds] = [torch.ones_like(each) for each in roots]
+            arguments[seeds] = [torch.ones_like(root) for root in roots]
         inputs = list(graph.tensors_in((arguments.get("inputs"),)))
-        if all(each.requires_grad for each in (*roots, *inputs)):
+        if all(tensor.requires_grad for tensor in (*roots, *inputs)):
             if "outputs" in arguments and not arguments.get("allow_unused"):
                 arguments.update(allow_unused=True, materialize_grads=True)
             return None
@@ -226,8 +228,8 @@ class Repairs:
             return True
         below = graph.walk([node])
         keys = self._watcher.ledger.keys(graph.leaves(below))
-        saving = [each for each in below if private.saved_names(each)]
-        if any(numbering.of(each) in self._freed for each in saving) or (
+        saving = [child for child in below if private.saved_names(child)]
+        if any(numbering.of(node) in self._freed for node in saving) or (
             saving and any(number < self._stepped.get(key, 0) for key in keys)
         ):
             return True
@@ -242,9 +244,9 @@ def _shifted(value: torch.Tensor) -> torch.Tensor:
 
 def _retaining(func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     result = func(*args, **kwargs)
-    for each in graph.tensors_in((result,)):
-        if private.node_of(each) is not None:
-            each.retain_grad()
+    for tensor in graph.tensors_in((result,)):
+        if private.node_of(tensor) is not None:
+            tensor.retain_grad()
     return result
 
 
@@ -257,13 +259,13 @@ def _detach(tensor: torch.Tensor) -> bool:
 
 def _detached(value: Any) -> Any:
     if isinstance(value, (list, tuple)):
-        return type(value)([_detached(each) for each in value])
+        return type(value)([_detached(item) for item in value])
     return value.detach() if isinstance(value, torch.Tensor) else value
 
 
 def _replace(values: Any, views: set[int]) -> Any:
     if type(values) in (list, tuple):
-        return type(values)(_replace(each, views) for each in values)
+        return type(values)(_replace(item, views) for item in values)
     return values.detach() if id(values) in views else values
 
 
