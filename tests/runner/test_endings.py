@@ -132,11 +132,16 @@ def test_the_hosts_death_leaves_no_process_and_no_folder(tmp_path, monkeypatch, 
     scratch.mkdir()
     monkeypatch.setenv("TMPDIR", str(scratch))
     with subprocess.Popen(
-        [sys.executable, "-c", HOST], cwd=tmp_path, stderr=subprocess.PIPE
+        [sys.executable, "-c", HOST],
+        cwd=tmp_path,
+        stderr=subprocess.PIPE,
+        # A shell that runs the tests in the background has them ignore SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as host:
         assert host.stderr.readline() == b"started\n"
         assert list(scratch.glob("autofix-*"))
         host.send_signal(number)
         host.communicate()
+    assert host.returncode == -number
     assert eventually(lambda: not processes_in(tmp_path / "project"))
     assert not list(scratch.glob("autofix-*"))
