@@ -45,8 +45,12 @@ def repeats_a_loss(case: Case) -> bool:
     """Whether the failing pass only does again what another line's did: it has no seed."""
     call = backward_call(case.code, case.fault.stack)
     is_torchs = call is not None and names.callee(call) == "backward" and names.receiver(call)
-    given = [names.dotted(argument.keyword) for argument in call.args] if call and is_torchs else []
-    return case.reuse.is_repeated and set(given) <= {"retain_graph"}
+    return case.reuse.is_repeated and (call is None or not is_torchs or is_of_the_whole_loss(call))
+
+
+def is_of_the_whole_loss(backward: cst.Call) -> bool:
+    """Whether it is given no seed, no inputs, and nothing else that changes its gradients."""
+    return all(names.dotted(argument.keyword) == "retain_graph" for argument in backward.args)
 
 
 def idle_part(case: Case) -> set[int]:

@@ -18,7 +18,8 @@ def added_up(case: Case, part: Slice) -> Iterator[Edit]:
     if not part.passes or part.conflicts or case.fault.kind not in ("spoilt", "reduced-twice"):
         return
     calls = (optimizers.backward_call(code, e.stack) for e in (part.passes[0], case.fault))
-    plain = [call for call in calls if call and names.callee(call) == "backward" and not call.args]
+    backwards = (call for call in calls if call and names.callee(call) == "backward")
+    plain = filter(optimizers.is_of_the_whole_loss, backwards)
     if len(losses := list(filter(None, map(names.receiver, plain)))) == 2:
         early, late = map(code.statement, losses)
         if late in code.below(early):
