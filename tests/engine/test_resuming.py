@@ -61,3 +61,30 @@ def test_a_fixture(parking, case):
     if case.outcome != "missed":
         expected = "unfixed" if case.outcome == "asked" else case.settings["expect"]
         assert report.status == {"fixed": "fixable"}.get(expected, expected), report.summary
+
+
+def test_a_compiled_model_with_a_branch_is_healthy(parking):
+    model = """
+        from torch import nn
+
+        class Net(nn.Linear):
+            def forward(self, x):
+                if self.training:
+                    x = x * 2
+                return super().forward(x)
+    """
+    train = """
+        import torch
+        from model import Net
+
+        net = Net(4, 1)
+        optimizer = torch.optim.SGD(net.parameters(), lr=0.01)
+        compiled = torch.compile(net, backend="aot_eager")
+        for step in range(4):
+            optimizer.zero_grad()
+            compiled(torch.randn(8, 4)).square().mean().backward()
+            optimizer.step()
+    """
+    report = parking.lay(train, model=model).fix()
+    assert report.status == "healthy", report.summary
+    assert parking.trials.runs[-1].outcome.resumed_at

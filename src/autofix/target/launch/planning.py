@@ -79,6 +79,8 @@ class Planner:
             self._edit(unit, trees[unit.name]() if unit.name in trees else unit.tree())
             for unit in self._units
             if unit.points
+            # An edit gives each function its plain code back. The compiler cannot read the marks.
+            or (unit.branches and watch.get("compiled"))
             or unit.name in named
             or is_among(unit.name, [*(watch.get("sightings") or ()), *(watch.get("outputs") or ())])
         ]
