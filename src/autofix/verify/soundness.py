@@ -123,7 +123,9 @@ def needless_graph(run: Trace, reference: Trace) -> str:
         return f"builds a graph for a derivative, and keeps {ours} nodes where {theirs} will do"
     # An earlier loop, such as a teacher's own training, may have freed its graphs.
     later = list(dropwhile(lambda made: not made.retains, run.passes))
-    if all(made.retains for made in later) and any(made.reused for made in later):
+    # Where each step builds a graph for several passes, no pass goes through that of its last.
+    is_one_graph = len(later) > 1 and all(made.reused for made in later[:-1])
+    if is_one_graph and all(made.retains for made in later):
         if run.steps and not any(made.retains for made in reference.passes):
             return "never frees a graph, and sends every step through the same one"
     return ""
