@@ -27,6 +27,7 @@ def inspect(case: Case) -> Iterator[Symptom]:
                 cause=code.site(found.stack, "steps inside the loop over the batches"),
                 slice=Slice(observed=found),
                 concerns=Level.STEPS,
+                question="Should the scheduler step once for each epoch?",
                 advice="Step it once for each epoch, or give it its lengths in batches.",
             )
 

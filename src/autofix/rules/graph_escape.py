@@ -50,7 +50,10 @@ def diagnose(case: Case) -> Symptom | None:
     if _comes_back_within_a_module(case):
         why = "the value comes back from NumPy within a module's forward, and changes the loss"
         return replace(
-            symptom, slice=replace(part, routes=routes), evidence=[doubt(Effect.CONNECT, why)]
+            symptom,
+            slice=replace(part, routes=routes),
+            evidence=[doubt(Effect.CONNECT, why)],
+            when={Effect.SAME: "if what comes back from NumPy is meant to be a constant"},
         )
     return replace(symptom, evidence=values.weigh_escape(case))
 
