@@ -44,6 +44,9 @@ def own_names(sources):
     foreign |= {each.lstrip("-").replace("-", "_") for each in texts}
     foreign |= {part for each in every(ast.alias) for part in each.name.split(".")} - definitions
     foreign |= {part for each in every(ast.ImportFrom) for part in (each.module or "").split(".")}
+    # A program may pick its parameters by how their names begin.
+    foreign |= {name for name in members if name.partition("_")[0] in texts}
+    foreign.add("bucket")  # DDP finds the argument of a communication hook by this name
     found = definitions | parameters | members | variables
     return {n for n in found - foreign - {"self", "cls", *dir(builtins)} if not n.endswith("_")}
 
