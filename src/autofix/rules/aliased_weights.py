@@ -12,6 +12,7 @@ from autofix.source import names
 
 _USES = {"blend": "blends each weight with itself", "load": "loads each weight from itself"}
 _MESSAGE = "what is used as a copy of the weights is the live weights themselves"
+_QUESTION = "Should the copy keep its own values while the model trains?"
 _ADVICE = "Make a real copy: `clone()` each tensor, or `copy.deepcopy` the model."
 
 
@@ -23,6 +24,7 @@ def inspect(case: Case) -> Iterator[Symptom]:
             cause=code.site(statement, "shares the weights' memory"),
             slice=Slice(sharing=statement),
             concerns=Level.VALUES,
+            question=_QUESTION,
             advice=_ADVICE,
         )
     for found in {seen.stack[-1:]: seen for seen in case.trace.learning.aliases}.values():
@@ -35,6 +37,7 @@ def inspect(case: Case) -> Iterator[Symptom]:
             related=sites[1:],
             slice=Slice(observed=found),
             concerns=Level.VALUES,
+            question=_QUESTION,
             advice=_ADVICE,
         )
 

@@ -40,6 +40,7 @@ def inspect(case: Case) -> Iterator[Symptom]:
             cause=case.code.site(cut_off[0].stack, label),
             slice=Slice(checkpoints=cut_off),
             concerns=Level.OUTPUT,
+            question="Should the layers behind this checkpoint train?",
             advice="Pass `use_reentrant=False`.",
         )
     elif differing and (found := _other_result(case)):
@@ -59,6 +60,7 @@ def _other_result(case: Case) -> Symptom | None:
         slice=Slice(checkpoints=calls),
         # A recomputation updates running statistics again, so evaluation may print other numbers.
         concerns=Level.OUTPUT,
+        question="Must this part stay checkpointed?",
         when={Effect.DROP: "if memory allows"},
         advice="Pass everything that changes before backward, and every random draw that is not "
         "from torch's own generator, to the function as an argument.",

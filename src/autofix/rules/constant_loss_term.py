@@ -33,6 +33,7 @@ def inspect(case: Case) -> Iterator[Symptom]:
             related=[case.code.site(where, "enters the loss as a constant")],
             slice=Slice(routes=[cuts]),
             concerns=Level.PATHS,
+            question="Should this term train the model?",
             advice="Keep the term a tensor with its graph, or leave it out of the loss.",
         )
 

@@ -40,6 +40,7 @@ def diagnose(case: Case) -> Symptom | None:
         slice=Slice(write=fault.operation if facts.problem == "view" else None),
         # With the other problems, no run of the original gets past the Function.
         concerns=Level.NOTHING if facts.problem in ("own-output", "view") else Level.VALUES,
+        question=f"What should `{facts.name}` give in its forward and its backward?",
         advice=_ADVICE[facts.problem],
     )
 

@@ -66,6 +66,7 @@ def _ready_twice(case: Case) -> Symptom:
         cause=cause,
         related=[_definition(case, "is marked twice")],
         slice=Slice(passes=case.trace.passes[-1:], checkpoints=reentrant),
+        question="Should these parameters take part in one backward pass for each step?",
         advice=advice,
     )
 

@@ -24,5 +24,6 @@ def inspect(case: Case) -> Iterator[Symptom]:
                 message=f"`{path}` keeps the graph of every step alive",
                 cause=case.code.site(adding[0], f"{max(counts)} old nodes by step {size.step}"),
                 slice=Slice(stores=adding),
+                question=f"Does `{path}` need the graphs, or only the values?",
                 advice="Store `loss.detach()` or `loss.item()` instead.",
             )

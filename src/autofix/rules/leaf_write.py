@@ -48,6 +48,7 @@ def _rebound(case: Case, made: Stack) -> Symptom | None:
         related=[missed] if made != case.fault.stack else [],
         slice=Slice(stores=[statement]),
         concerns=Level.VALUES,
+        question="Should the update change the trained tensor itself?",
         advice="Update the tensor in place, under `torch.no_grad()`.",
     )
 
@@ -59,5 +60,6 @@ def _not_a_leaf(case: Case) -> Symptom:
         cause=code.site(made, "the result of an operation is not a leaf"),
         related=[code.site(case.fault.stack, "used as a parameter here")],
         concerns=Level.VALUES,
+        question="Is the computed tensor the one that should be trained?",
         advice="Finish building the tensor first, then call `requires_grad_()` on it.",
     )

@@ -37,6 +37,7 @@ def inspect(case: Case) -> Iterator[Symptom]:
             related=[code.site(left[-1].stack, "reaches these parameters on its way to others")],
             slice=Slice(orders=[order]),
             concerns=Level.PATHS,
+            question="Should this optimizer learn only from its own loss?",
             advice="Call `zero_grad()` just before each optimizer's own backward pass.",
         )
 

@@ -73,6 +73,7 @@ def _earlier_derivative(case: Case) -> Symptom | None:
                 related=[case.code.site(case.fault.stack, "so this input is not in the graph")],
                 slice=Slice(passes=own[::-1]),
                 concerns=Level.PATHS,
+                question="Should the gradient go through the earlier derivative?",
                 advice=f"Pass `create_graph=True` to the earlier call. {_NO_SILENCING}",
             )
     return None

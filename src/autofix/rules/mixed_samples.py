@@ -29,5 +29,6 @@ def inspect(case: Case) -> Iterator[Symptom]:
             related=[layer] if found.made else [],
             slice=Slice(observed=found),
             concerns=Level.VALUES,
+            question="Should each sample be computed apart from the others in its batch?",
             advice=_ADVICE[found.kind],
         )

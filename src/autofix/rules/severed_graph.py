@@ -144,6 +144,7 @@ def _unrecorded(case: Case, chains: list[Chain]) -> Symptom:
         related=[code.site(fault.stack, _NOTHING)] if cause != fault.stack else [],
         slice=Slice(routes=[cuts] if cuts else []),
         concerns=Level.VALUES,
+        question="Should this computation record a graph?",
         advice="Wrap this computation in `torch.enable_grad()`. That does not undo inference mode, "
         "which has to be switched off where it is asked for.",
     )
@@ -178,6 +179,7 @@ def _never_required(case: Case) -> Symptom:
         cause=case.code.site(made[0] if made else case.fault.stack, label),
         slice=Slice(stores=made, passes=derivatives),
         concerns=Level.VALUES if derivatives else Level.PATHS,
+        question="Which tensors should this loss train?",
         advice="Check that the loss is computed, in torch, from tensors that require grad.",
     )
 
@@ -215,5 +217,6 @@ def _inference(case: Case) -> Symptom:
         cause=case.code.site(cause, "its tensors can never enter a graph"),
         related=[case.code.site(case.fault.stack, "used here")],
         concerns=Level.VALUES,
+        question="Should this tensor be used in training?",
         advice="Use `torch.no_grad()` instead, or clone the tensor outside inference mode.",
     )

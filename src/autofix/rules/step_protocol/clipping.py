@@ -47,6 +47,7 @@ def _misplaced(loop: Loop, clips: list[Call], turns: list[Turn]) -> Symptom | No
         related=[loop.code.site(turn.step.stack, "uses gradients that are not clipped")],
         slice=Slice(orders=[order]),
         concerns=Level.TIMING,
+        question="Should the clipping bound the gradients that this step uses?",
         advice="Clip after the last backward pass and before the step.",
     )
 
@@ -85,5 +86,6 @@ def _while_scaled(loop: Loop, turn: Turn, clip: Call, turns: list[Turn]) -> Symp
         related=[code.site((unscales or [scaled])[0].stack, "unscales them only afterwards")],
         slice=Slice(orders=[order]),
         concerns=Level.TIMING,
+        question="Is the clipping's limit meant for the unscaled gradients?",
         advice="Call the scaler's `unscale_(optimizer)` after the last backward pass, then clip.",
     )

@@ -20,6 +20,7 @@ def inspect(case: Case) -> Iterator[Symptom]:
             cause=code.site(stack, "makes a new tensor"),
             slice=Slice(remaking=stack),
             concerns=Level.PATHS,
+            question=f"Should `{trace.name(key)}` go on training?",
             advice="Write the new values into the old tensor, under `torch.no_grad()`.",
         )
     by_optimizer = {trace.parameters[key].optimizers[0]: key for key in _originals(trace).values()}
@@ -35,6 +36,7 @@ def inspect(case: Case) -> Iterator[Symptom]:
             related=sites[1:],
             slice=Slice(replacing=(copies[-1], built)) if copies else None,
             concerns=Level.STEPS,  # another optimizer may take them
+            question="Should the optimizer train the copy?",
             advice="Make the optimizer after the tensor has been moved, cast or loaded.",
         )
 
