@@ -90,3 +90,19 @@ def test_a_layer_that_is_used_outside_forward(desk):
     finding, added = mended(desk, script("self.first(x)", ", find_unused_parameters=True", loss))
     assert "`last." in finding.message
     assert added.endswith("DDP(Net())")
+
+
+#: Gloo's threads run only while the script waits, so they still hold its last step when it ends.
+STARVE_OTHER_THREADS = """
+    core = min(os.sched_getaffinity(0))
+    for thread in map(int, os.listdir("/proc/self/task")):
+        os.sched_setaffinity(thread, [core])
+        if thread != os.getpid():
+            os.sched_setscheduler(thread, os.SCHED_IDLE, os.sched_param(0))
+    torch.manual_seed(rank)"""
+
+
+def test_a_group_that_is_destroyed_straight_after_a_step(desk):
+    source = script("self.last(self.first(x))")
+    report = desk.lay(source.replace("\n    torch.manual_seed(rank)", STARVE_OTHER_THREADS)).fix()
+    assert report.status == "healthy", report.summary

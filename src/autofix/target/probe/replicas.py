@@ -38,6 +38,7 @@ class Replicas:
 
     def made(self, model: Any) -> None:
         self._all[model] = _Replica(self._watcher.stacks.current())
+        _free_the_group_last(model)
 
     def forward(self, model: Any, run: Callable[[], Any]) -> Any:
         replica = self._all.get(model)
@@ -87,6 +88,17 @@ class Replicas:
                     "members": [_member(model.module, name, counts[name]) for name in names],
                 }
         return None
+
+
+def _free_the_group_last(model: Any) -> None:
+    """Keep the process group until DDP's reducer, and the logger that holds it, are gone.
+
+    Freeing a group waits for Gloo's threads, which may need the GIL to drop the last step. Python
+    lets go of the GIL for that and the reducer does not, so the script's end could deadlock.
+    """
+    for holder in (getattr(model, "reducer", None), model.logger):
+        if holder is not None:
+            weakref.finalize(holder, lambda group: None, model.process_group).atexit = False
 
 
 def _trained(model: Any) -> dict[str, torch.Tensor]:
