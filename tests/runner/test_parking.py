@@ -40,9 +40,9 @@ class Script:
         assert (resumed.stdout, resumed.ended) == (cold.stdout, cold.ended), resumed.traceback
         return resumed.stdout.splitlines()
 
-    def _start(self, sources, **more):
+    def _start(self, sources, watch=None, **more):
         files = {self.run.root / f"{name}.py": text.encode() for name, text in sources.items()}
-        return self.run.runner.start(files, {}, **more).result()
+        return self.run.runner.start(files, watch or {}, **more).result()
 
 
 @pytest.fixture(autouse=True)
@@ -107,6 +107,19 @@ def test_an_edit_takes_over_a_running_method_wherever_control_then_goes(warm):
     assert len(results) == 8
     new_variable = "fresh = [n for n in self.__seen if total]; add(100); kind = str(fresh)"
     assert script.resumes("pass  # first", new_variable)[-1] == "[0, 1, 2, 3, 0, 1]"
+
+
+@pytest.mark.parametrize("in_a_function", [False, True])
+def test_the_last_line_of_the_loop_that_resumes_has_not_run_yet(warm, in_a_function):
+    source = "load()\nfor count in range(2):\n    step()\n    if count == 5:\n        pass\n"
+    if in_a_function:
+        source = f"def main():\n{textwrap.indent(source, '    ')}main()\n"
+    script = Script(warm, source)
+    line = script.sources["train"].partition("pass")[0].count("\n") + 1
+    statement = [str(warm.root / "train.py"), line, line]
+    resumed = script.edited("pass", "print(count)", watch={"statements": [statement]})
+    assert resumed.resumed_at
+    assert resumed.trace["not_run"] == [statement]
 
 
 def test_the_rest_of_a_script_and_functions_that_have_not_run_are_edited(anywhere):

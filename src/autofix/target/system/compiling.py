@@ -44,11 +44,21 @@ def apply_rewrites(tree: ast.Module, filename: str) -> None:
             change(tree, filename)
 
 
-def statements(source: str, like: ast.AST) -> list[ast.stmt]:
-    """New code that stands where an existing node does."""
+def statements(source: str, like: ast.stmt) -> list[ast.stmt]:
+    """New code that stands where an existing statement begins.
+
+    It does not span the statement: Python puts a method call on its last line, so the end of a
+    loop's body would seem to have run.
+    """
     tree = ast.parse(source)
+    start = ast.Pass(
+        lineno=like.lineno,
+        end_lineno=like.lineno,
+        col_offset=like.col_offset,
+        end_col_offset=like.col_offset,
+    )
     for node in ast.walk(tree):
-        ast.copy_location(node, like)
+        ast.copy_location(node, start)
     return tree.body
 
 
