@@ -4,6 +4,8 @@ import pytest
 from engine.desk import FIXTURES, Case
 from engine.plain import trains_rightly
 
+from autofix.rules.base import Symptom
+
 slow = pytest.mark.slow
 
 
@@ -28,6 +30,7 @@ def test_the_fix(desk, case):
         assert blamed or not case.settings.get("cause")
     if case.outcome == "asked":
         assert (report.status, report.diff, bool(report.question)) == ("unfixed", "", True)
+        assert report.question != Symptom.question, "the rule has no question of its own"
         patches = (each.patch for each in report.choices)
         assert any(trains_rightly(desk.lay_case(case, each), case) for each in patches)
         return
