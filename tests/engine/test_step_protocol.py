@@ -110,7 +110,7 @@ ERRORS = [
             ("clear scaled unscale clip amp-step", "clear scaled unscale clip amp-step update"),
             ("clear backward amp-step update", "clear scaled amp-step update"),
             ("clear scaled step update", "clear scaled amp-step update"),
-            ("scaled clear amp-step update", "scaled amp-step update clear"),
+            ("scaled clear amp-step update", "scaled amp-step clear update"),
             ("scaled third: amp-step clear . update", "scaled third: amp-step update clear"),
             ("clear scaled amp-step third: update", "clear scaled amp-step update"),
             (

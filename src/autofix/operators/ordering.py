@@ -80,7 +80,8 @@ class _Placing:
         if kind(event) in ("clear", "read", "write"):
             return self._loop.clearing(event)
         statement = self._loop.statement(event)
-        if statement is None or isinstance(event, Step):
+        # A scaler must be updated after every step, so a condition on that is part of the fault.
+        if statement is None or kind(event) in ("step", "update"):
             return statement
         return stepping.with_its_condition(self._code, statement)
 

@@ -114,7 +114,9 @@ def _into_group(case: Case, number: int, group: int, orphans: list[Orphan]) -> I
     made, spelt = maker(case, optimizer.stack, latest), stepping.stepped(code, step.stack)
     if is_late and made and spelt:
         for items in _spellings(code, made, orphans):
-            line = f'{code.text(spelt)}.add_param_group({{"params": [{items}]}})'
+            is_one_iterable = items.startswith("*") and "," not in items
+            params = items.removeprefix("*") if is_one_iterable else f"[{items}]"
+            line = f'{code.text(spelt)}.add_param_group({{"params": {params}}})'
             yield Edit(code).after(made, [line])
 
 

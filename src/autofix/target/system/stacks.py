@@ -6,6 +6,9 @@ import faulthandler
 import os
 import re
 import signal
+import sys
+import threading
+import traceback
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -26,13 +29,31 @@ def record(scratch: Scratch, on_time_limit: Callable[[], NoReturn]) -> None:
     faulthandler.enable(fd, all_threads=False)
     if TIME_IS_UP is None:
         return
+
+    def time_is_up(*_: object) -> None:
+        _write_the_deep_threads_stack(fd)
+        on_time_limit()
+
     faulthandler.unregister(TIME_IS_UP)
     try:
-        signal.signal(TIME_IS_UP, lambda *_: on_time_limit())
+        signal.signal(TIME_IS_UP, time_is_up)
     except ValueError:  # torch was first imported on another thread.
         faulthandler.register(TIME_IS_UP, fd, all_threads=False)
     else:
         faulthandler.register(TIME_IS_UP, fd, all_threads=False, chain=True)
+
+
+def _write_the_deep_threads_stack(fd: int) -> None:
+    """faulthandler shows the thread that took the signal, which may be one of OpenMP's."""
+    script_thread = threading.main_thread().ident  # The deep thread passes for the main one.
+    if script_thread is None or script_thread == threading.get_ident():
+        return
+    lines = [
+        f'  File "{frame.f_code.co_filename}", line {line} in {frame.f_code.co_name}\n'
+        for frame, line in traceback.walk_stack(sys._current_frames()[script_thread])
+    ]
+    os.ftruncate(fd, 0)
+    os.pwrite(fd, "".join(lines).encode("ascii", "backslashreplace"), 0)
 
 
 def last_seen(scratch: Scratch) -> str:
