@@ -94,7 +94,7 @@ def _diagnosis(loop: Loop, number: int, found: list[_Waste]) -> Symptom | None:
         slice=Slice(orders=orders),
         concerns=Level.STEPS,
         evidence=[doubt(None, "the passes may be meant to share a step")] if question else [],
-        question=question,
+        question=question or "Should the step use the gradients that this call clears?",
         advice="Clear the gradients once per step: before its first backward pass, or after it.",
     )
 
