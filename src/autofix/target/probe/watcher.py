@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 import itertools
-import math
 import threading
 import traceback
 from collections import deque
@@ -14,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Callable, NoReturn
 
 import torch
 
-from . import faults, graph, holders, measures, non_finite, numbering, private, silent, switches
+from . import faults, graph, holders, measures, non_finite, numbering, private, switches
 from .blaming import Blame
 from .budget import Budget
 from .callbacks import Callbacks
@@ -27,7 +26,7 @@ from .feeding import Feeding
 from .functions import Functions
 from .history import History
 from .learning import Learning
-from .ledger import BY_HAND, Ledger
+from .ledger import Ledger
 from .loaders import Loaders
 from .operations import Operations
 from .outputs import Outputs
@@ -35,16 +34,13 @@ from .precision import Precision
 from .protocol import Protocol
 from .reading import Readings
 from .replicas import Replicas
-from .settings import Settings
 from .sightings import Sightings
 from .stacks import Stacks
+from .steps import Steps
 
 if TYPE_CHECKING:
     from ..repairs.semantics import Repairs
 
-_MEASURED_STEPS = frozenset({3, 4, 5, 6, *(n << k for n in (2, 3) for k in range(2, 30))})
-#: A gradient this far from the expected one is worth no further steps.
-_CLEARLY_OFF = 0.02
 _WITH_INNER_PASSES = 2
 
 
@@ -78,22 +74,18 @@ class Watcher:
         self.features: set[str] = set()
         #: Where optimizers were made.
         self.built: set[int] = set()
-        self.history, self._budget = History(self), Budget(config)
+        self.history, self.budget = History(self), Budget(config)
         self.holders: deque[list[dict[str, Any]]] = deque(maxlen=20)
         #: For each parameter, the first sequence number after it last moved.
         self.stepped: dict[str, int] = {}
         self._passes: list[dict[str, Any]] = []
-        self._steps: list[dict[str, Any]] = []
-        self._updates: list[dict[str, Any]] = []
-        self._sizes: list[dict[str, Any]] = []
-        self._step_starts: dict[int, list[int]] = {}
-        self._settings = Settings(self.readings)
+        self._steps = Steps(self)
         #: How many of the passes are derivatives that a custom backward or a hook took.
         self._inner = 0
         self._outer_with_inner: set[int] = set()
         self._clock, self._retains = itertools.count(1), False
         self._thread = threading.local()
-        self._disagrees = self._is_postponed = False
+        self._is_postponed = False
         self.learning = Learning(self)
         gc.freeze()
         self.now = 0
@@ -108,10 +100,10 @@ class Watcher:
         saw_operations, first_repairs, first_budget = (
             self.sees_operations,
             self.repairs,
-            self._budget,
+            self.budget,
         )
-        self.config, self._budget = config, Budget(config)
-        self._budget.continue_from(first_budget, seconds_parked)
+        self.config, self.budget = config, Budget(config)
+        self.budget.continue_from(first_budget, seconds_parked)
         self.repairs = type(first_repairs)(self, config.get("repairs", {}))
         self.repairs.calls.scaler = first_repairs.calls.scaler
         for optimizer, number in self.ledger.optimizers():
@@ -148,10 +140,10 @@ class Watcher:
 
     @property
     def step_count(self) -> int:
-        return len(self._steps)
+        return len(self._steps.records)
 
     @property
-    def _epsilon(self) -> float:
+    def epsilon(self) -> float:
         return self._precision.epsilon(self.operations.types | self.ledger.types)
 
     def tick(self) -> int:
@@ -169,7 +161,7 @@ class Watcher:
         self._trains()
 
     def stop_if_spent(self) -> None:
-        if self._disagrees or self._budget.is_spent(len(self._passes), self._inner):
+        if self._steps.disagrees or self.budget.is_spent(len(self._passes), self._inner):
             self._stop(self._trace(None))
 
     def retire(self) -> None:
@@ -179,7 +171,8 @@ class Watcher:
 
     def forked(self) -> None:
         """Start afresh in a forked child that trains for itself."""
-        self._passes, self._steps, self._updates, self._sizes = [], [], [], []
+        self._passes = []
+        self._steps.forget()
         self.history, self._inner = History(self), 0
 
     @contextmanager
@@ -270,20 +263,12 @@ class Watcher:
             # A GradScaler calls a fused step off from inside.
             if self._is_postponed or getattr(optimizer, "found_inf", False):
                 return
-            number, members = self.ledger.enrol(optimizer)
-            step = self._add_step(number, self.ledger.step(number, members), self.tick())
-            step["synchronised"] = self.replicas.take_synchronised()
-            step["settings"] = self._settings.note(optimizer)
-            keys = list(step["gradients"])
-            self.stepped.update(dict.fromkeys(keys, numbering.upcoming()))
-            self.repairs.stepped(keys)
+            step = self._steps.taken(optimizer)
+            self.repairs.stepped(list(step["gradients"]))
             self.learning.stepped(step)
             if self.outputs is not None:
-                self.outputs.stepped(optimizer, number)
+                self.outputs.stepped(optimizer, step["optimizer"])
             if self.is_tracing:
-                self._updates.append(
-                    {k: step[k] for k in ("time", "stack", "optimizer")} | {"parameters": keys}
-                )
                 self._note_holders()
 
     def fail(self, fault: faults.Fault) -> NoReturn:
@@ -305,12 +290,12 @@ class Watcher:
     def _before_pass(self, roots: list[torch.Tensor], arguments: dict[str, Any]) -> dict[str, Any]:
         self._callbacks.stop()
         self.note_training()
-        self._note_moves()
+        self._steps.note_moves(self._passes[-1] if self._passes else None)
         self.stop_if_spent()
         self.loaders.passed()
         if self.outputs is not None:
             self.outputs.before_pass()
-        self._budget.start(len(self._passes))
+        self.budget.start(len(self._passes))
         entry = self._entry(roots, arguments)
         self._precision.before_pass(entry["stack"], roots)
         if not self.ledger.has_optimizer:
@@ -370,7 +355,7 @@ class Watcher:
             )
         if entry["call"] == "grad":
             if not is_inner:
-                self._budget.took_derivative()
+                self.budget.took_derivative()
             given = result if isinstance(result, tuple) else ()
             entry["unused"] = [
                 place for place, derivative in enumerate(given) if derivative is None
@@ -394,8 +379,8 @@ class Watcher:
                 self._callbacks.start(self.stacks.user_frames())
 
     def _decide_on_tracing(self) -> None:
-        wanted = self.config.get("traced", True) and self._budget.traces(
-            len(self._passes), self._inner, len(self._steps), len(self.operations.log)
+        wanted = self.config.get("traced", True) and self.budget.traces(
+            len(self._passes), self._inner, len(self._steps.records), len(self.operations.log)
         )
         if wanted and not self.is_tracing:
             # Otherwise the next operation would be taken as the maker of these nodes.
@@ -403,46 +388,8 @@ class Watcher:
         self.is_tracing = wanted
         self.has_always_traced &= wanted
 
-    def _note_moves(self) -> None:
-        """Weights also move without a step of their own: by hand, or inside LBFGS's."""
-        if self.ledger.has_optimizer and not self.is_tracing:
-            return
-        moved = self.ledger.moved()
-        if not self._passes:
-            return
-        latest = self._passes[-1]
-        if moved and self.is_tracing:
-            self.stepped.update(dict.fromkeys(moved, self.operations.horizon))
-            update = {"time": latest["time"], "stack": latest["stack"], "optimizer": BY_HAND}
-            self._updates.append(update | {"parameters": moved})
-        step = self.ledger.step_by_hand(moved)
-        if step is not None:
-            self._add_step(BY_HAND, step, latest["time"])
-
-    def _add_step(self, optimizer: int, used: dict[str, Any], when: int) -> dict[str, Any]:
-        step = used | {"optimizer": optimizer, "time": when, "stack": self.stacks.current()}
-        self._steps.append(step)
-        self._compare_with_expected(step)
-        self._budget.stepped(optimizer, len(self._passes))
-        starts = self._step_starts.setdefault(optimizer, [])
-        starts.append(numbering.upcoming())
-        if len(starts) == 1:
-            self.ledger.models.look(self.stacks.user_frames())
-        if optimizer == self._steps[0]["optimizer"] and len(starts) in _MEASURED_STEPS:
-            if not self.retired:
-                where = {"step": len(starts), "stack": step["stack"]}
-                self._sizes.append(silent.live_graph(self, starts[-3]) | where)
-        return step
-
-    def _compare_with_expected(self, step: dict[str, Any]) -> None:
-        """Cut a run short once it has clearly left the reference. The verdict is the host's."""
-        for expected in self.config.get("expected", ())[len(self._steps) - 1 : len(self._steps)]:
-            allowed = max(_CLEARLY_OFF, 64 * self._epsilon)
-            size = sum(sketch[0] for sketch in step["gradients"].values() if sketch)
-            self._disagrees |= not math.isclose(size, expected, rel_tol=allowed)
-
     def _note_holders(self) -> None:
-        if self._budget.is_near_focus(len(self._passes)):
+        if self.budget.is_near_focus(len(self._passes)):
             found = map(holders.describe, holders.find(self.stacks.user_frames()))
             where = {"time": self.tick(), "stack": self.stacks.current()}
             self.holders.append([holder | where for holder in found if holder is not None])
@@ -454,7 +401,7 @@ class Watcher:
             with suppress(RuntimeError):  # after a device-side assertion, every CUDA call fails
                 self.readings.catch_up()
             if self.retired and error is None:
-                self._note_moves()
+                self._steps.note_moves(self._passes[-1] if self._passes else None)
             if fault is not None:
                 fault.setdefault("passes", len(self._passes))
                 self.ledger.models.look(self.stacks.user_frames())
@@ -462,30 +409,27 @@ class Watcher:
                 unwound = [frame for frame, _ in raised]
                 fault["switches"] = switches.find(unwound or self.stacks.user_frames())
             protocol = self.protocol.export()
-        return self.stacks.export() | {
+        return {
+            **self.stacks.export(),
+            **self._steps.export(),
             "protocol": protocol,
             "learning": self.learning.export(),
             "frozen": sum(self.ledger.models.frozen.values()),
             "passes": self._passes,
-            "steps": self._steps,
-            "updates": self._updates,
             "parameters": self.ledger.export(),
             "cuts": self.cuts.records,
             "losses": sorted(self.cuts.losses),
-            "sizes": self._sizes,
             "batches": list(self.loaders.batches),
             "digests": self.loaders.digests,
             "in_first_epoch": self.loaders.in_first_epoch,
-            "settings": self._settings.found,
-            "epsilon": self._epsilon,
+            "epsilon": self.epsilon,
             "not_run": sorted(self._coverage.missing),
             "covered_at": self._coverage.covered_at,
             **{name: list(times) for name, times in self.draws.items()},
             "sightings": self._sightings.export() if self._sightings else [],
             "outputs": self.outputs and self.outputs.export(),
-            "seconds": self._budget.elapsed,
-            "ran_out_of_time": self._budget.ran_out_of_time,
-            "gave_up": self._disagrees,
+            "seconds": self.budget.elapsed,
+            "ran_out_of_time": self.budget.ran_out_of_time,
             "thread_failed": self.blame.thread_failed_at,
             "callbacks": self._callbacks.found,
             "built": sorted(self.built),
