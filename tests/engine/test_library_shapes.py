@@ -360,3 +360,29 @@ def test_a_weight_that_is_only_rescaled_does_not_reuse_its_gradient(desk):
     """
     report = fix(desk, program)
     assert (report.status, report.findings) == ("healthy", ())
+
+
+def test_a_write_to_a_view_that_was_made_the_leaf(desk):
+    program = """
+    class Tagged(torch.Tensor):
+        pass
+
+    weight = torch.randn(3).as_subclass(Tagged).requires_grad_()
+    for x in torch.randn(6, 5, 3):
+        (x @ weight).square().mean().backward()
+        weight -= 0.1 * weight.grad
+        weight.grad = None
+    """
+    report = fix(desk, program)
+    assert added(report) == ["with torch.no_grad():", "weight -= 0.1 * weight.grad"]
+    assert report.verification.evidence == "reference"
+
+
+def test_a_tensor_that_is_rebuilt_from_its_own_list(desk):
+    program = """
+    def loss_of(x):
+        errors = net(x).square().mean(1).tolist()
+        return torch.tensor(errors).mean()
+    """
+    report = fix(desk, NET, program, TRAIN)
+    assert added(report) == ["errors = net(x).square().mean(1)", "return errors.mean()"]

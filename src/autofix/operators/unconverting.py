@@ -109,8 +109,12 @@ class _Unconverter:
         return self._constructed(call) if name in ("array", "asarray") else ""
 
     def _is_list(self, value: Node) -> bool:
+        return isinstance(self._definition(value), _LISTS | cst.ListComp)
+
+    def _definition(self, value: Node) -> Node | None:
+        """What a variable was last assigned; any other expression as it is."""
         starts = names.definitions(self.code, names.dotted(value), value)[:1]
-        return isinstance(names.value_of(starts[0]) if starts else value, _LISTS | cst.ListComp)
+        return names.value_of(starts[0]) if starts else value
 
     def _holds_tensor(self, call: cst.Call) -> bool:
         read = (use for argument in call.args for use in names.uses(self.code, argument))
@@ -122,7 +126,8 @@ class _Unconverter:
         if dtype := names.keyword(call, "dtype"):
             cast = f".to({code.text(dtype.value)})"
         layout = self.given.get(call) or self.given.get(code.statement(call))
-        if not layout and not self._is_list(given):
+        is_a_tensor_again = names.callee(self._definition(given)) in _CONVERTS
+        if is_a_tensor_again or (not layout and not self._is_list(given)):
             return self._operand(given) + cast
         torch = self.edit.torch(call)
         if isinstance(given, _LISTS) and (layout != "mixed" or code.find(given, cst.BaseNumber)):

@@ -123,8 +123,8 @@ def _of_operands(
     if is_write(name, kwargs) and live:
         if origin := private.view_origin(first):
             return _view_write(watcher, name, first, origin, [])
-        if private.is_leaf(private.base(first)) and private.base(first).requires_grad:
-            return _leaf_write(watcher, name, first, operands[1:])
+        if (leaf := private.leaf_behind(first)) is not None:
+            return _leaf_write(watcher, name, first, leaf, operands[1:])
     for operand in operands:
         address = private.address(operand)
         if operand.is_inference() and (live or is_write(name, kwargs)):
@@ -311,9 +311,12 @@ def _view_write(
 
 
 def _leaf_write(
-    watcher: Watcher, name: str, target: torch.Tensor, others: list[torch.Tensor]
+    watcher: Watcher,
+    name: str,
+    target: torch.Tensor,
+    leaf: torch.Tensor,
+    others: list[torch.Tensor],
 ) -> Fault:
-    leaf = private.base(target)
     sources = graph.leaves(graph.walk(map(private.node_of, others)))
     sources += [other for other in others if private.is_leaf(other) and other.requires_grad]
     return {

@@ -69,6 +69,14 @@ def base(tensor: torch.Tensor) -> torch.Tensor:
     return tensor if tensor._base is None else tensor._base
 
 
+def leaf_behind(tensor: torch.Tensor) -> torch.Tensor | None:
+    """The leaf that a write to the tensor would change: its base, or a view that was flagged."""
+    for candidate in (base(tensor), tensor):
+        if candidate.requires_grad and is_leaf(candidate):
+            return candidate
+    return None
+
+
 def address(tensor: torch.Tensor) -> int:
     """The same number for all views of one block of memory; 0 if it has none."""
     try:

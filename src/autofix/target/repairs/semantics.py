@@ -88,8 +88,7 @@ class Repairs:
         if "views" in wanted and name in _MANY_VIEWS:
             return _as_single_views(func), args
         if "leaf" in wanted and operands and is_write(name, kwargs):
-            target = private.base(operands[0])
-            if private.is_leaf(target) and target.requires_grad:
+            if private.leaf_behind(operands[0]) is not None:
                 return torch.no_grad()(func), args
         if "escape" in wanted and self._leaves_torch(name):
             if args[0].requires_grad and (name != "__deepcopy__" or not private.is_leaf(args[0])):
