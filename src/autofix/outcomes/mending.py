@@ -43,7 +43,7 @@ class _Offer(Mending):
         self._search_thoroughly = cache(again)
 
     def take(self, number: int | None) -> Result:
-        if number is None and self.report.question:
+        if number is None and self.search.in_doubt(self.solutions[0]):
             return self.report, None
         if number is not None and not 0 < number <= len(self.solutions):
             offered = count(len(self.solutions), "choice")

@@ -108,23 +108,23 @@ def _into_group(case: Case, number: int, group: int, orphans: list[Orphan]) -> I
         yield Edit(code, "make the optimizer after the parameters").move(moved, pair[1], after=True)
     if given is not None and (pair or not is_late):
         for items in _spellings(code, given, orphans):
-            edit = _extend(Edit(code), given, group, items)
+            edit = _extend(Edit(code), given, group, ", ".join(items))
             yield edit.move(pair[1:], pair[0]) if pair else edit
     step = next(step for step in case.trace.steps if step.optimizer == number)
     made, spelt = maker(case, optimizer.stack, latest), stepping.stepped(code, step.stack)
     if is_late and made and spelt:
         for items in _spellings(code, made, orphans):
-            is_one_iterable = items.startswith("*") and "," not in items
-            params = items.removeprefix("*") if is_one_iterable else f"[{items}]"
+            is_one_iterable = len(items) == 1 and orphans[0].form != "tensor"
+            params = items[0].removeprefix("*") if is_one_iterable else f"[{', '.join(items)}]"
             line = f'{code.text(spelt)}.add_param_group({{"params": {params}}})'
             yield Edit(code).after(made, [line])
 
 
-def _spellings(code: Code, given: Node, orphans: list[Orphan]) -> Iterator[str]:
+def _spellings(code: Code, given: Node, orphans: list[Orphan]) -> Iterator[list[str]]:
     """Ways to write the orphans as list items, in the function that holds `given`."""
     for models in zip(*(_models(code, given, orphan) for orphan in orphans), strict=False):
         items = (_AS_ITEMS[o.form].format(m + o.part) for m, o in zip(models, orphans, strict=True))
-        yield ", ".join(dict.fromkeys(items))
+        yield list(dict.fromkeys(items))
 
 
 def _models(code: Code, given: Node, orphan: Orphan) -> list[str]:
