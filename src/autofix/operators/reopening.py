@@ -1,7 +1,7 @@
 """Undo the cuts between the parameters and a loss, keeping every value."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import libcst as cst
 
@@ -19,17 +19,28 @@ from autofix.source.edit import Edit
 
 def routes(case: Case, part: Slice) -> Iterator[Edit]:
     """Each way from the parameters to the loss is a behaviour of its own."""
-    for route in part.routes:
+    for number, route in enumerate(part.routes):
         cuts = list({(cut.kind, cut.name, cut.stack): cut for cut in route}.values())
         needs = frozenset(key for cut in route for key in cut.parameters)
         edit = Edit(case.code).predicting(Prediction(needs=needs))
         if len(part.routes) > 1:
-            edit.title = f"keep the graph at line {case.code.site(route[-1].stack).line}"
+            edit.title = f"keep the graph at {_telling_place(case, route, part.routes)}"
             when = "if this is the value to train through"
-            edit.predicting(Prediction(variant=edit.title, when=when, needs=needs))
+            edit.predicting(Prediction(variant=f"route {number}", when=when, needs=needs))
         if case.fault.kind == "not-an-input" and (node := case.code.innermost(route[0].stack)):
             edit.blame(node, "cuts the input off")
         yield _reopen(edit, case, cuts)
+
+
+def _telling_place(case: Case, route: Sequence[Cut], every: Sequence[Sequence[Cut]]) -> str:
+    """The line of a route's cut; or, where several routes share that, the call that leads to it."""
+    code, stack = case.code, route[-1].stack
+    line = code.site(stack).line
+    alike = [other[-1].stack for other in every if code.site(other[-1].stack).line == line]
+    for node in code.along(stack):
+        if not all(node in code.along(other) for other in alike):
+            return f"line {line}, for `{' '.join(code.text(node).split())}`"
+    return f"line {line}"
 
 
 def near_routes(case: Case, part: Slice) -> Iterator[Edit]:

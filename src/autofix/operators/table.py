@@ -29,6 +29,7 @@ from autofix.operators import (
     routing,
     summing,
     switching,
+    thawing,
 )
 from autofix.operators.special import derivatives, functions, guarding, handing, pinning
 from autofix.source.edit import Edit
@@ -105,6 +106,7 @@ OPERATORS = [
     Operator(_CONNECT, copying.for_a_deep_copy, "copy it with `clone`, which keeps the graph"),
     Operator(_CONNECT, flags.retain_for_a_term, "keep the graph", is_last_resort=True),
     Operator(Effect.RECOMPUTE, flags.settings, is_last_resort=True),
+    Operator(_CONNECT, thawing.narrowed, has_variants=True, is_last_resort=True),
     Operator(_CUT, detaching.as_target, "keep this part of the loss as a constant"),
     Operator(_CUT, detaching.as_constant, "keep the value as a constant"),
     Operator(_CUT, leaves.detached_first, "detach it first, which makes it a leaf"),

@@ -1,15 +1,40 @@
 """Undo a freeze that cuts the loss off from all that it should train."""
 
+from collections.abc import Iterator
 from itertools import takewhile
 
 import libcst as cst
 
 from autofix.flow import variables
 from autofix.flow.case import Case
+from autofix.flow.slice import Slice
+from autofix.model.decision import Prediction
 from autofix.model.trace import Cut
-from autofix.source import names, outlines
+from autofix.source import names, outlines, stepping
 from autofix.source.code import Statement
 from autofix.source.edit import Edit
+
+#: How many statements a freeze is moved above, at most.
+_MOST_PASSED = 4
+
+
+def narrowed(case: Case, part: Slice) -> Iterator[Edit]:
+    """Freeze before the latest layers are added, or not at all. Only the author knows which."""
+    code = case.code
+    freezes = [cut for route in part.routes for cut in route if cut.kind == "frozen"]
+    if not freezes or case.fault.passes:
+        return
+    statements = [stepping.with_its_condition(code, s) for s in code.running(freezes[-1].stack)]
+    earlier = Prediction(variant="moved", when="if only those are to train", overrides=True)
+    for freeze in statements:
+        for place in code.above(freeze)[::-1][:_MOST_PASSED]:
+            if isinstance(place, cst.FunctionDef | cst.ClassDef):
+                break
+            edit = Edit(code, "freeze before the latest layers are added").move([freeze], place)
+            yield edit.predicting(earlier)
+    everything = Prediction(variant="deleted", when="if all of them are to train", overrides=True)
+    for freeze in statements[:1]:
+        yield Edit(code, "do not freeze the parameters").delete(freeze).predicting(everything)
 
 
 def thaw(edit: Edit, case: Case, cut: Cut) -> Edit:
