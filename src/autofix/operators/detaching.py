@@ -121,6 +121,17 @@ def on_its_way_out(case: Case, part: Slice) -> Iterator[Edit]:
     yield from islice(spots.on_aliases(case, ".detach()"), 6)
 
 
+def as_an_array(case: Case, part: Slice) -> Iterator[Edit]:
+    """For a tensor on its way into NumPy, which later lines take for an array already."""
+    if case.fault.kind != "escape" or case.fault.name != "__array__":
+        return
+    for places in filter(None, (part.stores, case.code.along(case.fault.stack)[:1])):
+        edit = Edit(case.code)
+        for spot in spots.inside(case, case.provenance.aliases(), places):
+            edit.suffix(spot.expression, ".detach().cpu().numpy()")
+        yield edit
+
+
 def _at_stores(case: Case, part: Slice) -> Iterator[Edit]:
     """In all the statements that store the value, then in each alone."""
     old = [node for node in case.fault.nodes if not part.state or node.time < case.reuse.boundary]

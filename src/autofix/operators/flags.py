@@ -18,7 +18,7 @@ from autofix.source.code import Code, Scope
 from autofix.source.edit import Edit
 
 _LITERALS = {"True": True, "False": False}
-_FIND_UNUSED, _REENTRANT = "find_unused_parameters", "use_reentrant"
+_CREATE, _FIND_UNUSED, _REENTRANT = "create_graph", "find_unused_parameters", "use_reentrant"
 _UNSURE = Prediction(when="if this is the setting that you meant", is_sure=False)
 
 
@@ -56,10 +56,25 @@ def create_graph(case: Case, part: Slice) -> Iterator[Edit]:
     yield _creating(case, own)
 
 
+def create_graph_on_the_way(case: Case, part: Slice) -> Iterator[Edit]:
+    """In any one call that leads to the derivative, and that takes the setting."""
+    if case.trace.fault is None or case.fault.kind != "no-graph":
+        return
+    code = case.code
+    stacks = [cut.stack for route in part.routes for cut in route if cut.kind == "grad"]
+    for stack in dict.fromkeys([*stacks, *(made.stack for made in part.passes)]):
+        for frame, called in reversed(list(pairwise(stack))):
+            call, entered = code.at(frame), outlines.function_at(code.project, called)
+            if isinstance(call, cst.Call) and entered and _CREATE in outlines.parameters(entered):
+                if _CREATE in names.parameters(code.scope(call)):
+                    yield Edit(code).set_keyword(call, _CREATE, _CREATE)
+                yield Edit(code).set_keyword(call, _CREATE, "True")
+
+
 def _creating(case: Case, stacks: Iterable[Stack]) -> Edit:
     edit = Edit(case.code)
     for stack in stacks:
-        switch_on(edit, case, stack, "create_graph")
+        switch_on(edit, case, stack, _CREATE)
     return edit
 
 

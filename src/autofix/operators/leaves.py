@@ -26,14 +26,15 @@ def requiring(case: Case, part: Slice) -> Iterator[Edit]:
     if fault.kind != "not-an-input" or not fault.needs_grad:
         return
     named = [spot for spot in case.provenance.aliases() if names.dotted(spot.expression)]
-    for spot in spots.inside(case, named, code.along(fault.stack)[:1])[-1:]:
+    for spot in spots.inside(case, named, code.along(fault.stack)[:1])[::-1][:3]:
         value, path = spot.expression, names.dotted(spot.expression)
         lines, item = [f"{path}.requires_grad_()"], names.unused_name(code, value, ("t", "tensor"))
         if spot.form != "tensor":
             lines = [f"for {item} in {path}:", f"\t{item}.requires_grad_()"]
         for start in names.definitions(code, path, value)[:1]:
             yield Edit(code).after(start, lines)
-        if first := variables.first_use(code, code.body(code.scope(value)), [path]):
+        first = variables.first_use(code, code.body(code.scope(value)), [path])
+        if first and path not in names.assigned(first):
             yield Edit(code).before(first, lines)
     makers = (node for stack in fault.lineage for node in code.along(stack)[:1])
     kept = dict.fromkeys(node for node in makers if names.value_of(code.statement(node)) is node)

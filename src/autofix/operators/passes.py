@@ -57,7 +57,8 @@ def _reduced(case: Case, method: str) -> Iterator[Edit]:
 
 def skipped(case: Case, part: Slice) -> Iterator[Edit]:
     """For a line whose loss has a graph for other batches."""
-    if case.fault.kind != "no-graph" or not part.passes:
+    has_trained = any(made.stack == case.fault.stack and made.feeds for made in part.passes)
+    if case.fault.kind != "no-graph" or not has_trained:
         return
     call = optimizers.backward_call(case.code, case.fault.stack)
     loss = names.dotted(call.args[0].value if call and call.args else names.receiver(call))

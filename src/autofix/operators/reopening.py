@@ -117,12 +117,22 @@ def _record(edit: Edit, case: Case, cut: Cut, chosen: set[Stack]) -> None:
             for call in calls - guilty if len(calls) > 1 else ():
                 edit.suffix(call, ".detach()") if guilty & calls else edit.void()
             edit.delete_line(found)
-    elif isinstance(found, cst.Expr) and isinstance(code.scope(found), cst.FunctionDef):
-        rest = code.below(found)
-        trains = code.loops(found) or code.running_among(rest, case.fault.stack)
-        edit.void() if trains or not rest else edit.delete(found).under("no_grad", rest)
+    elif isinstance(found, cst.Expr):
+        _confine(edit, case, found)
     else:
         edit.void()
+
+
+def _confine(edit: Edit, case: Case, switch: cst.Expr) -> None:
+    """Let a bare `set_grad_enabled(False)` hold for the rest of its function, and no longer."""
+    code, function, rest = case.code, case.code.scope(switch), case.code.below(switch)
+    trains = code.loops(switch) or code.running_among(rest, case.fault.stack)
+    if trains or not rest or not isinstance(function, cst.FunctionDef):
+        edit.void()
+    elif switch is code.after_docstring(function)[0]:
+        edit.delete(switch).decorate(function, f"{edit.torch(switch)}.no_grad()")
+    else:
+        edit.delete(switch).under("no_grad", rest)
 
 
 def _inline(edit: Edit, case: Case, cut: Cut, inside: Node, cuts: list[Cut]) -> bool:

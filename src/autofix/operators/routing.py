@@ -12,7 +12,7 @@ from autofix.flow.slice import Homes, Slice
 from autofix.model.decision import Prediction
 from autofix.model.reference import ROUTED, TOLERANT, Place, Reference, constant
 from autofix.model.trace import Stack
-from autofix.operators import flags, spots
+from autofix.operators import contexts, flags, spots
 from autofix.source import names, stepping
 from autofix.source.edit import Edit
 
@@ -20,25 +20,43 @@ _LEADS = "leads this loss into the other network"
 
 
 def apart(case: Case, part: Slice) -> Iterator[Edit]:
-    home = part.homes.get(case.fault.stack, set())
-    is_outdated = part.conflicts and optimizers.computed_by(case, home) & set(case.reuse.spoilt)
-    if not part.homes or is_outdated:
-        return  # the way to its own parameters is outdated
+    if not _can_be_parted(case, part):
+        return
     prediction = routed(case, part.homes)
     owners = case.trace.optimizers(parameters(sources(part.values)))
     cuts = _for_readers(case, part, [own for own in part.homes.values() if not owners <= own])
     if part.conflicts:
-        cuts = _foreign_part(case, home)
+        cuts = _foreign_part(case, part.homes.get(case.fault.stack, set()))
     elif all(value.target_of for value in part.values):
         prediction = Prediction(constant(part.values))
         cuts = spots.where_read(case, list(part.values), lambda _: True)
     yield from (edit.predicting(prediction) for edit in islice(cuts, 10))
+
+
+def unrecorded_for_all(case: Case, part: Slice) -> Iterator[Edit]:
+    """Where neither loss wants the shared value's graph. Outer functions serve fewer callers."""
+    owners = case.trace.optimizers(parameters(sources(part.values)))
+    is_unwanted = len(part.homes) > 1 and all(owners.isdisjoint(own) for own in part.homes.values())
+    if is_unwanted and _can_be_parted(case, part):
+        for edit in list(contexts.value_unrecorded(case, part))[::-1][:6]:
+            yield edit.predicting(routed(case, part.homes))
+
+
+def by_inputs(case: Case, part: Slice) -> Iterator[Edit]:
+    if not _can_be_parted(case, part):
+        return
     # A pass that is restricted may stop short of the shared part, and then frees none of it.
     for earlier in ([], part.passes[:1]):
         edit = flags.retaining(Edit(case.code), case, earlier)
         for stack, own in part.homes.items():
             restrict(edit, case, stack, own)
         yield edit.predicting(routed(case, part.homes))
+
+
+def _can_be_parted(case: Case, part: Slice) -> bool:
+    """Not if the failing loss's way to its own parameters is outdated."""
+    own = optimizers.computed_by(case, part.homes.get(case.fault.stack, set()))
+    return bool(part.homes) and not (part.conflicts and own & set(case.reuse.spoilt))
 
 
 def to_its_users(case: Case, part: Slice) -> Iterator[Edit]:

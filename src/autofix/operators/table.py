@@ -51,6 +51,7 @@ _SAME, _CONNECT, _CUT, _DROP = Effect.SAME, Effect.CONNECT, Effect.CUT, Effect.D
 _OTHER_VALUE = Effect.OTHER_VALUE
 _ONCE_PER_STEP = "cut the graph once per step and keep the value"
 _STRAIGHT_THROUGH = "pass the gradient straight through it"
+_APART = "keep each loss out of the other optimizer's parameters"
 _REOPEN = "keep the graph from the parameters to the loss"
 
 OPERATORS = [
@@ -67,6 +68,7 @@ OPERATORS = [
     Operator(_SAME, summing.counted, "backpropagate each part once, and add up its value"),
     Operator(_SAME, detaching.where_kept, "store the value without its graph"),
     Operator(_SAME, detaching.on_its_way_out, "detach the value where it leaves torch"),
+    Operator(_SAME, detaching.as_an_array, "make it an array, without its graph"),
     Operator(_SAME, moving.flag_deleted, "delete the line: the flag is set already"),
     Operator(_SAME, leaves.detached_first, "detach it first"),
     Operator(_SAME, copying.keeping_values, "keep the tensor that backward needs"),
@@ -88,7 +90,9 @@ OPERATORS = [
     Operator(Effect.NEW_TENSOR, copying.new_tensor, copying.NEW_TENSOR),
     Operator(Effect.RECOMPUTE, repeating.after_the_step, "compute it after the step"),
     Operator(Effect.RECOMPUTE, hoisting.for_each_step, "compute it again for each step"),
-    Operator(Effect.APART, routing.apart, "keep each loss out of the other optimizer's parameters"),
+    Operator(Effect.APART, routing.apart, _APART),
+    Operator(Effect.APART, routing.unrecorded_for_all, _APART),
+    Operator(Effect.APART, routing.by_inputs, _APART),
     Operator(Effect.APART, moving.swapped_apart, "take both gradients before either step"),
     Operator(_CONNECT, reopening.near_routes, _REOPEN, has_variants=True),
     Operator(_CONNECT, handing.handed_over, has_variants=True),
@@ -101,6 +105,7 @@ OPERATORS = [
     Operator(_CONNECT, contexts.recorded, "record this computation"),
     Operator(_CONNECT, reopening.routes, _REOPEN),
     Operator(_CONNECT, flags.create_graph, "give the derivative a graph"),
+    Operator(_CONNECT, flags.create_graph_on_the_way, "give the derivative a graph"),
     Operator(_CONNECT, leaves.requiring, "let the input require grad before it is used"),
     Operator(_CONNECT, leaves.make_leaf, "make the finished tensor the leaf"),
     Operator(_CONNECT, copying.for_a_deep_copy, "copy it with `clone`, which keeps the graph"),

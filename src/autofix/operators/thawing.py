@@ -24,7 +24,10 @@ def narrowed(case: Case, part: Slice) -> Iterator[Edit]:
     freezes = [cut for route in part.routes for cut in route if cut.kind == "frozen"]
     if not freezes or case.fault.passes:
         return
-    statements = [stepping.with_its_condition(code, s) for s in code.running(freezes[-1].stack)]
+    freezing = [
+        s for s in code.running(freezes[-1].stack) if s not in code.running(case.fault.stack)
+    ]
+    statements = [stepping.with_its_condition(code, statement) for statement in freezing[:2]]
     earlier = Prediction(variant="moved", when="if only those are to train", overrides=True)
     for freeze in statements:
         for place in code.above(freeze)[::-1][:_MOST_PASSED]:

@@ -13,6 +13,10 @@ from autofix.rules.base import Symptom
 from autofix.source import names
 
 _NOTHING = "so there is nothing to backpropagate"
+_KEEP_THE_GRAPH = (
+    "Keep the value a tensor with its graph all the way to the loss. Code outside torch "
+    "needs a differentiable replacement. `requires_grad_()` on the loss would train nothing."
+)
 _HOW = {
     "detach": "detaches the value",
     "rewrap": "copies the numbers and drops their graph",
@@ -57,6 +61,11 @@ def _cut_off(case: Case, suspects: list[tuple[Cut, ...]]) -> Symptom:
     may_be_meant = len(routes) > 1 or any(severing.weights_itself(case, cut) for cut in cuts)
     unrecording = [made for made in case.trace.checkpoints if made.is_cut_off]
     cause = code.site(severing.blame(case, first), _HOW.get(first.kind, ""))
+    advice = _KEEP_THE_GRAPH
+    if first.kind == "grad" and all(p.creates for p in case.trace.passes if p.stack == first.stack):
+        cause = code.site(first.stack, "is asked for a graph, and gives a constant")
+        advice = "The slope of a linear function is a constant, so its own derivative is zero: use "
+        advice += "zeros there. Otherwise, a custom backward on the way does not record."
     for stack in (made.stack for made in unrecording):
         if first.kind == "no-grad" and first.stack[: len(stack)] == stack:
             cause = code.site(stack, "runs a reentrant checkpoint; no input of it requires grad")
@@ -70,8 +79,7 @@ def _cut_off(case: Case, suspects: list[tuple[Cut, ...]]) -> Symptom:
         concerns=Level.PATHS if keeps_values else Level.VALUES,
         evidence=[doubt(None, "some values may be cut off on purpose")] if may_be_meant else [],
         question="Which value should the loss train through?",
-        advice="Keep the value a tensor with its graph all the way to the loss. Code outside torch "
-        "needs a differentiable replacement. `requires_grad_()` on the loss would train nothing.",
+        advice=advice,
     )
 
 
@@ -172,7 +180,8 @@ def _never_required(case: Case) -> Symptom:
     wanted = case.fault.frozen
     made = [s for s in case.find(cst.Assign, *wanted) if names.assigned(s)[0] in wanted]
     # Torch's own helpers, and a subclass of Tensor, hand a derivative on where no cut is seen.
-    derivatives = [p for p in case.trace.passes[::-1] if p.call == "grad" and not p.creates][:8]
+    calls = {"grad", "backward"} if case.fault.call == "grad" else {"grad"}
+    derivatives = [p for p in case.trace.passes[::-1] if p.call in calls and not p.creates][:8]
     label = "is optimized, but does not require grad" if made else "has no graph"
     return Symptom(
         message="nothing that the loss depends on requires grad",

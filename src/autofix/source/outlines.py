@@ -28,7 +28,7 @@ def function_at(project: Project, frame: Frame) -> Function | None:
 
 
 def parameters(function: Function) -> list[str]:
-    return [parameter.arg for parameter in function.args.args]
+    return [parameter.arg for parameter in (*function.args.args, *function.args.kwonlyargs)]
 
 
 def switches(function: Function) -> dict[str, bool]:

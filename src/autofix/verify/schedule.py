@@ -2,13 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from autofix.model.trace import BY_HAND, Step, Trace
 from autofix.verify import gradients
 
 
-def same_steps(run: Trace, reference: Trace) -> str:
+def same_steps(run: Trace, reference: Trace, uncounted: Collection[int] = ()) -> str:
     """Each optimizer steps as often, as far as both runs got, and training is no shorter."""
     for count, got, expected in gradients.paired_steps(run, reference):
         if BY_HAND not in (got.optimizer, expected.optimizer):
@@ -28,7 +28,7 @@ def same_steps(run: Trace, reference: Trace) -> str:
         for ours_number, their_number in zip(new, old, strict=True):
             taken[their_number] = taken.pop(ours_number)
     slack = 0 if horizon is None or run.finished or reference.finished else 1
-    for number in sorted(taken.keys() | due.keys()):
+    for number in sorted({*taken, *due}.difference(uncounted)):
         # An update that makes new tensors is noticed only at the next pass, so the last is not.
         if abs(taken[number] - due[number]) > max(slack, number == BY_HAND):
             return _other_count(number, run, reference, taken[number], due[number])
@@ -38,6 +38,12 @@ def same_steps(run: Trace, reference: Trace) -> str:
     if run.finished and not reference.steps and 2 * len(run.passes) < len(reference.passes):
         return f"makes {len(run.passes)} backward passes where the original makes more"
     return ""
+
+
+def with_closures(trace: Trace) -> set[int]:
+    """The optimizers that take their own gradients, as LBFGS does until it has converged."""
+    inside = set(trace.protocol.in_closure)
+    return {step.optimizer for step in trace.steps if inside.intersection(step.sources)}
 
 
 def only_merges_steps(run: Trace, reference: Trace) -> bool:
