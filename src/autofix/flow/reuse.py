@@ -117,6 +117,12 @@ class Reuse:
         return sorted(users, key=lambda user: user.time)
 
     @cached_property
+    def snapshots(self) -> list[Node]:
+        """Clones of weights that have moved since, which this step reads with their graph."""
+        clones = (n for n in self.fault.nodes if n.kind == "Clone" and n.inputs[0].parameter)
+        return [node for node in clones if self.update_of(node) and self.consumers(node)]
+
+    @cached_property
     def fresh(self) -> set[Node]:
         """What the loss reaches without going through the frontier."""
         return sources(self.fault.roots, cut=set(self.frontier))
@@ -187,6 +193,8 @@ class Reuse:
     @cached_property
     def spent_terms(self) -> list[Node]:
         """Old values that were added to an earlier loss, and are added to this one."""
+        if self.fault.attempt and not self.fault.attempt.is_number:
+            return []  # a product of a vector and a Jacobian starts from no loss
         if self.restart is None:
             found = (n for n in self.fault.nodes if n in self.tainted and n.term and n.was_loss)
             lasts = (n for n in found if n.users and not any(user.was_loss for user in n.users))

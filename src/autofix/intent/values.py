@@ -17,6 +17,8 @@ def weigh(case: Case, value: Node) -> list[Evidence]:
     old = sources([value])
     if value.term or not value.users:
         return []
+    if value in case.reuse.snapshots and _cancels(case, value):
+        return [decides(Effect.CUT, "it is only compared with the weight that it was copied from")]
     if _is_derived(case, value, old):
         return [decides(Effect.CUT, "it is a target made from a value that the loss trains")]
     if _is_only_route(case, value, old):
@@ -61,6 +63,14 @@ def weigh_flag(case: Case) -> list[Evidence]:
             why = "with a new leaf there, every parameter still gets a gradient"
             return [doubt(Effect.CUT, why)]
     return []
+
+
+def _cancels(case: Case, copy: Node) -> bool:
+    """As in `weight - copy`, whose two gradients both go to the weight."""
+    return all(
+        (user.kind == "Sub" or user.kind.endswith("Loss")) and copy.inputs[0] in user.inputs
+        for user in case.reuse.consumers(copy)
+    )
 
 
 def _is_snapshot(case: Case, value: Node, old: set[Node]) -> bool:

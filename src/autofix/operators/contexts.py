@@ -37,11 +37,11 @@ def write_unrecorded(case: Case, part: Slice) -> Iterator[Edit]:
         trains = any(code.functions(made.stack)[:1] == [scope] for made in case.trace.passes[-4:])
         records = fault.computed and part.write is None and not (trains or fault.in_forward)
         if again or is_long or records:
-            yield _whole_function(code, statement)
+            yield whole_function(code, statement)
         for run in (near, [statement]):
             loops = [loop for loop in code.loops(statement)[:1] if code.body(loop) == run]
             yield Edit(code).under("no_grad", loops or run)
-    yield from (_whole_function(code, statement) for statement in running[:4])
+    yield from (whole_function(code, statement) for statement in running[:4])
 
 
 def value_unrecorded(case: Case, part: Slice) -> Iterator[Edit]:
@@ -57,7 +57,7 @@ def value_unrecorded(case: Case, part: Slice) -> Iterator[Edit]:
             if escapes or not code.running_among(run, failing):
                 yield Edit(code).under("no_grad", run)
         if run and (escapes or not case.failing_in(code.scope(node))):
-            yield _whole_function(code, node)
+            yield whole_function(code, node)
 
 
 def recorded(case: Case, part: Slice) -> Iterator[Edit]:
@@ -122,7 +122,7 @@ def _up_to_its_derivative(code: Code, start: Statement, end: Statement) -> list[
     return code.run(run[0], later[-1]) if later else run
 
 
-def _whole_function(code: Code, node: Node) -> Edit:
+def whole_function(code: Code, node: Node) -> Edit:
     """`no_grad` for the function round a node. A closure that it is handed must still record."""
     function, edit = code.scope(node), Edit(code)
     if not isinstance(function, cst.FunctionDef):

@@ -34,6 +34,14 @@ def retain_graph(case: Case, part: Slice) -> Iterator[Edit]:
             yield Edit(case.code).set_keyword(call, "retain_graph", "True")
 
 
+def retain_across_a_step(case: Case, part: Slice) -> Iterator[Edit]:
+    """It runs only if the step has changed none of the tensors that the graph saved."""
+    if part.conflicts and part.homes and all(node.state == "freed" for node in case.reuse.spoilt):
+        when = "if the second loss is to use the values from before the step"
+        edit = retaining(Edit(case.code), case, part.passes)
+        yield edit.predicting(Prediction(when=when, overrides=True))
+
+
 def retain_for_a_term(case: Case, part: Slice) -> Iterator[Edit]:
     """What looks like a spent loss may be a value that several passes of one step start from."""
     if part.total and not case.reuse.stepped_since and isinstance(spent := case.reuse.event, Pass):

@@ -37,9 +37,16 @@ def unrecorded_for_all(case: Case, part: Slice) -> Iterator[Edit]:
     """Where neither loss wants the shared value's graph. Outer functions serve fewer callers."""
     owners = case.trace.optimizers(parameters(sources(part.values)))
     is_unwanted = len(part.homes) > 1 and all(owners.isdisjoint(own) for own in part.homes.values())
-    if is_unwanted and _can_be_parted(case, part):
-        for edit in list(contexts.value_unrecorded(case, part))[::-1][:6]:
-            yield edit.predicting(routed(case, part.homes))
+    if not is_unwanted or not _can_be_parted(case, part):
+        return
+    code, behind = case.code, sources(part.values)
+    stacks = list(
+        {user.stack for leaf in behind if leaf.parameter for user in behind & {*leaf.users}}
+    )
+    for node in reversed(code.along(min(stacks, key=len, default=()))):
+        function = code.scope(node)
+        if not case.failing_in(function) and all(function in code.functions(s) for s in stacks):
+            yield contexts.whole_function(code, node).predicting(routed(case, part.homes))
 
 
 def by_inputs(case: Case, part: Slice) -> Iterator[Edit]:

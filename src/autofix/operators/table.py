@@ -86,6 +86,7 @@ OPERATORS = [
     Operator(_SAME, moving.flag_earlier, "let the input require grad before it is used"),
     Operator(Effect.REORDER, ordering.in_order, has_variants=True),
     Operator(Effect.REORDER, moving.swapped, "backpropagate before the step"),
+    Operator(Effect.REORDER, flags.retain_across_a_step, "keep the graph for the second pass"),
     Operator(Effect.REORDER, switching.step_per_epoch, "step the scheduler once for each epoch"),
     Operator(Effect.NEW_TENSOR, copying.new_tensor, copying.NEW_TENSOR),
     Operator(Effect.RECOMPUTE, repeating.after_the_step, "compute it after the step"),

@@ -9,7 +9,9 @@ from autofix.rules.early_step import of_update
 
 
 def inspect(case: Case) -> Iterator[Symptom]:
-    if case.trace.fault is None and case.trace.hidden is not None and case.reuse.event is not None:
+    if case.trace.fault is not None or case.reuse.event is None:
+        return
+    if any(node.kind != "Clone" for node in case.reuse.spoilt):  # see `attached-snapshot`
         found = of_update(case)
         message = f"{found.message}, and nothing raises"
         yield replace(found, severity="warning", message=message)

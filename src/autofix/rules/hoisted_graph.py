@@ -19,7 +19,14 @@ def diagnose(case: Case) -> Symptom | None:
     if case.spoilt_by != "hoisted":
         return None
     untrained = [node for node in reuse.frontier if not parameters(sources([node]))]
-    weighed = {node: intent.weigh(case, node) for node in reuse.frontier if not untrained}
+    # A clone saves no tensor and so raises nothing. Left attached, it would cancel a gradient.
+    lines = {node.stack[-1:] for node in sources(reuse.frontier)}
+    old = {*reuse.frontier, *(node for node in reuse.snapshots if node.stack[-1:] in lines)}
+    weighed = {
+        node: intent.weigh(case, node)
+        for node in sorted(old, key=lambda node: node.time)
+        if not untrained
+    }
     fixed = [node for node in weighed if any(e.favours is Effect.CUT for e in weighed[node])]
     values = untrained or fixed or reuse.frontier
     held = [holder for holder in reuse.holders(values) if code.at(holder.frame)]

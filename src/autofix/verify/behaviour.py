@@ -110,8 +110,10 @@ def _of_runs(run: Trace, other: Trace, since: int) -> Difference:
 
 def _of_held_runs(run: Trace, other: Trace, since: int) -> Difference:
     result = gradients.compare(run, other, spared=len(other.steps) // 200)
-    # How long a solver goes on follows from its gradients, even with the weights held.
-    steps = schedule.same_steps(run, other, () if result.agrees else schedule.with_closures(run))
+    # How long a solver goes on follows from its derivatives, which that run had to make up.
+    steps = schedule.same_steps(
+        run, other, schedule.solvers(run) if "made-up" in other.features else ()
+    )
     starved, gap = schedule.same_parameters(run, other), _gap(run, other, since)
     if not result.agrees:
         steps = steps or schedule.same_passes(run, other)

@@ -40,10 +40,10 @@ def same_steps(run: Trace, reference: Trace, uncounted: Collection[int] = ()) ->
     return ""
 
 
-def with_closures(trace: Trace) -> set[int]:
-    """The optimizers that take their own gradients, as LBFGS does until it has converged."""
+def solvers(trace: Trace) -> set[int]:
+    """The optimizers that may go on until they converge: those with a closure, or by hand."""
     inside = set(trace.protocol.in_closure)
-    return {step.optimizer for step in trace.steps if inside.intersection(step.sources)}
+    return {s.optimizer for s in trace.steps if s.optimizer == BY_HAND or inside & set(s.sources)}
 
 
 def only_merges_steps(run: Trace, reference: Trace) -> bool:

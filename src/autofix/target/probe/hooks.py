@@ -29,6 +29,7 @@ _BARE = [
     (torch.autocast, "__enter__", torch.autocast.__enter__),
     (DistributedDataParallel, "forward", DistributedDataParallel.forward),
     (torch, "from_numpy", torch.from_numpy),
+    (torch.Tensor, "set_", torch.Tensor.set_),
     (torch.utils.checkpoint, "checkpoint", torch.utils.checkpoint.checkpoint),
     *((owner, name, vars(owner)[name]) for owner, name, _ in protocol.WRAPPERS),
     *((owner, name, getattr(owner, name)) for owner, name, _ in wrappers.WRAPPERS),
@@ -62,6 +63,7 @@ def install() -> None:
     _wrap(torch.optim.Optimizer, "__init__", _optimizer_made)
     _wrap(private.loader_iterator(), "__next__", _batch_fetched)
     _wrap(torch, "from_numpy", partial(_unseen_by_modes, "from_numpy"))
+    _wrap(torch.Tensor, "set_", _memory_set)
     _wrap(type(torch.autograd.Variable), "__call__", _variable)
     _wrap_draws(random, ("shuffle",), ("choice", "choices", "sample", "randrange", "randint"))
     when_imported("numpy.random", _wrap_numpy_draws)
@@ -243,6 +245,14 @@ def _unseen_by_modes(
             operands = [argument for argument in args if isinstance(argument, torch.Tensor)]
             watcher.operations.note_data(name, args, operands, result)
     return result
+
+
+def _memory_set(watcher: Watcher, original: Wrapper, /, *args: Any, **kwargs: Any) -> Any:
+    """Of a tensor's writes in place, `set_` alone is shown to no function mode."""
+    if not private.sees_calls(watcher.operations):
+        return original(*args, **kwargs)
+    with private.unobserved():
+        return watcher.operations.__torch_function__(original, (), args, kwargs)
 
 
 def _variable(watcher: Watcher, original: Wrapper, kind: Any, /, *args: Any, **kwargs: Any) -> Any:

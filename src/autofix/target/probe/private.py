@@ -221,6 +221,12 @@ def function_class(node: Node) -> type:
     return kind
 
 
+def sees_calls(mode: object) -> bool:
+    """Whether a mode is in this thread's stack, and switched on."""
+    modes = map(_C._get_function_stack_at, range(_C._len_torch_function_stack()))
+    return bool(_C._is_torch_function_mode_enabled()) and mode in modes
+
+
 def remove_mode(mode: object) -> int:
     """Take one mode out of this thread's stack. Returns its position, or -1 if it was not there."""
     modes = [_C._get_function_stack_at(i) for i in range(_C._len_torch_function_stack())]

@@ -16,14 +16,18 @@ _NEED_NO_WEIGHT = frozenset({"Add", "Sub", "Cat", "Stack"})
 
 
 def stale_nodes(watcher: Watcher, nodes: list[private.Node]) -> list[private.Node]:
-    """Nodes that pass a gradient on through a weight which a step has changed since."""
+    """Nodes that copy a weight which a step has changed since, or pass a gradient through it."""
     inner = [node for node in nodes if not graph.is_leaf(node)]
     if not inner or min(map(numbering.of, inner)) >= max(watcher.stepped.values(), default=0):
         return []
     stale = []
     for node in inner:
         below = [_behind_relabels(child) for child in graph.inputs(node)]
-        if graph.kind(node) not in _NEED_NO_WEIGHT and not all(map(graph.is_leaf, below)):
+        passes_through = graph.kind(node) not in _NEED_NO_WEIGHT and not all(
+            map(graph.is_leaf, below)
+        )
+        is_snapshot = graph.kind(node) == "Clone" and graph.is_leaf(graph.inputs(node)[0])
+        if passes_through or is_snapshot:
             keys = watcher.ledger.keys(graph.leaves(below))
             if any(numbering.of(node) < watcher.stepped.get(key, 0) for key in keys):
                 stale.append(node)

@@ -162,6 +162,7 @@ class Repairs:
             if "outputs" in arguments and not arguments.get("allow_unused"):
                 arguments.update(allow_unused=True, materialize_grads=True)
             return None
+        self._watcher.features.add("made-up")
         return tuple(map(torch.zeros_like, inputs))
 
     def postpones(self, optimizer: torch.optim.Optimizer) -> bool:
