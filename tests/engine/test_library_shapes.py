@@ -386,3 +386,166 @@ def test_a_tensor_that_is_rebuilt_from_its_own_list(desk):
     """
     report = fix(desk, NET, program, TRAIN)
     assert added(report) == ["errors = net(x).square().mean(1)", "return errors.mean()"]
+
+
+def test_a_write_by_set_is_seen(desk):
+    program = """
+    weight = torch.randn(3, requires_grad=True)
+    for x in torch.randn(6, 5, 3):
+        (x @ weight).square().mean().backward()
+        weight.set_(weight.detach() - 0.1 * weight.grad)
+        weight.grad = None
+    """
+    report = fix(desk, program)
+    assert rules(report) == ["leaf-write"]
+    assert added(report)[0] == "with torch.no_grad():"
+
+
+def test_a_bare_switch_that_opens_a_function_becomes_its_decorator(desk):
+    program = """
+    def score(x):
+        torch.set_grad_enabled(False)
+        out = net(x)
+        return out.abs().mean().item()
+
+    for x in torch.randn(4, 5, 3):
+        optimizer.zero_grad()
+        net(x).square().mean().backward()
+        optimizer.step()
+        print(score(x))
+    """
+    assert added(fix(desk, NET, program)) == ["@torch.no_grad()"]
+
+
+def test_a_stored_tensor_that_later_lines_take_for_an_array(desk):
+    program = """
+    import numpy as np
+
+    class Detector:
+        def fit(self, batches):
+            for x in batches:
+                errors = net(x).square().mean(1)
+                optimizer.zero_grad()
+                errors.mean().backward()
+                optimizer.step()
+            self.scores = errors
+            self.threshold = np.percentile(self.scores, 90)
+            return (self.scores > self.threshold).astype(int)
+
+    print(Detector().fit(torch.randn(4, 5, 3)).sum())
+    """
+    assert added(fix(desk, NET, program)) == ["self.scores = errors.detach().cpu().numpy()"]
+
+
+def test_a_constant_slope_is_not_blamed_on_a_missing_setting(desk):
+    program = """
+    def loss_of(x):
+        x.requires_grad_()
+        slope = torch.autograd.grad((2 * x).sum(), x, create_graph=True)[0]
+        curve = torch.autograd.grad(slope.sum(), x, create_graph=True)[0]
+        return (net(x) - curve).square().mean()
+    """
+    (finding,) = fix(desk, NET, program, TRAIN).findings
+    assert finding.cause.label == "is asked for a graph, and gives a constant"
+
+
+def test_an_inner_derivative_needs_a_graph_whatever_its_caller_asks_for(desk):
+    program = """
+    def slope(y, x, create_graph=False):
+        return torch.autograd.grad(y.sum(), x, create_graph=create_graph)[0]
+
+    def curvature(y, x, create_graph=False):
+        first = slope(y, x)
+        return slope(first, x, create_graph=create_graph)
+
+    def loss_of(x):
+        x.requires_grad_()
+        weight = curvature(net(x), x).abs().mean()
+        return weight * net(x).square().mean()
+    """
+    assert added(fix(desk, NET, program, TRAIN)) == ["first = slope(y, x, create_graph=True)"]
+
+
+def test_products_of_a_vector_and_a_jacobian_are_no_accumulated_loss(desk):
+    program = """
+    def product(slope, vector):
+        optimizer.zero_grad()
+        torch.autograd.backward(slope + 0.0, grad_tensors=vector)
+
+    for x in torch.randn(4, 5, 3):
+        loss = net(x).square().mean()
+        (slope,) = torch.autograd.grad(loss, net[0].weight, create_graph=True)
+        vector = slope.detach()
+        for _ in range(3):
+            product(slope, vector)
+            vector = net[0].weight.grad.clone()
+        optimizer.step()
+    """
+    report = fix(desk, NET, program)
+    assert rules(report)[0] == "shared-graph"
+    assert "retain_graph=True" in added(report)[0]
+
+
+def test_a_solver_may_take_other_steps_once_its_derivative_is_real(desk):
+    program = """
+    solver = torch.optim.LBFGS(net.parameters(), max_iter=3)
+    x = torch.randn(5, 3, requires_grad=True)
+
+    def closure():
+        solver.zero_grad()
+        slope = torch.autograd.grad(net(x).sum(), x)[0]
+        curve = torch.autograd.grad(slope.sum(), x, create_graph=True)[0]
+        loss = (curve - 1).square().mean()
+        loss.backward()
+        return loss
+
+    for attempt in range(12):
+        solver.step(closure)
+        if attempt and solver.state_dict()["state"][0]["n_iter"]:
+            break
+    """
+    report = fix(desk, NET, program)
+    assert added(report) == ["slope = torch.autograd.grad(net(x).sum(), x, create_graph=True)[0]"]
+
+
+def test_a_copy_of_the_weights_behind_a_hoisted_value_is_cut_with_it(desk):
+    program = """
+    weight = net[0].weight
+    anchor = weight.clone()
+    importance = (anchor.square() + 1).sqrt()
+
+    def loss_of(x):
+        return net(x).square().mean() + (importance * (weight - anchor).square()).sum()
+    """
+    assert added(fix(desk, NET, program, TRAIN)) == ["anchor = weight.clone().detach()"]
+
+
+def test_a_fresh_copy_of_the_weights_in_each_step_is_healthy(desk):
+    program = """
+    def loss_of(x):
+        fast = net[0].weight.clone()
+        return (x @ fast.T).square().mean() + net(x).square().mean()
+    """
+    report = fix(desk, NET, program, TRAIN)
+    assert (report.status, report.findings) == ("healthy", ())
+
+
+def test_a_graph_whose_saved_tensors_outlive_a_step_may_be_kept(desk):
+    program = """
+    log_weight = torch.zeros((), requires_grad=True)
+    dual = torch.optim.SGD([log_weight], lr=0.1)
+
+    def raise_the_weight(penalty):
+        dual.zero_grad()
+        (-penalty).backward()
+        dual.step()
+
+    def loss_of(x):
+        out = net(x)
+        penalty = log_weight.exp() * (out.abs().mean() - 0.1)
+        raise_the_weight(penalty)
+        return (out - 1).square().mean() + penalty
+    """
+    report = fix(desk, NET, program, TRAIN)
+    assert any("(-penalty).backward(retain_graph=True)" in choice.diff for choice in report.choices)
+    assert "retain_graph" not in report.diff

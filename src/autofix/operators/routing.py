@@ -34,15 +34,17 @@ def apart(case: Case, part: Slice) -> Iterator[Edit]:
 
 
 def unrecorded_for_all(case: Case, part: Slice) -> Iterator[Edit]:
-    """Where neither loss wants the shared value's graph. Outer functions serve fewer callers."""
+    """Where neither loss wants the shared graph: in a function through which all of it begins.
+
+    The outermost comes first, as it serves the fewest other callers.
+    """
     owners = case.trace.optimizers(parameters(sources(part.values)))
     is_unwanted = len(part.homes) > 1 and all(owners.isdisjoint(own) for own in part.homes.values())
     if not is_unwanted or not _can_be_parted(case, part):
         return
     code, behind = case.code, sources(part.values)
-    stacks = list(
-        {user.stack for leaf in behind if leaf.parameter for user in behind & {*leaf.users}}
-    )
+    readers = (user for leaf in behind if leaf.parameter for user in leaf.users if user in behind)
+    stacks = {reader.stack for reader in readers}
     for node in reversed(code.along(min(stacks, key=len, default=()))):
         function = code.scope(node)
         if not case.failing_in(function) and all(function in code.functions(s) for s in stacks):

@@ -8,7 +8,7 @@ from autofix.flow.graph import parameters, sources
 from autofix.flow.slice import Slice
 from autofix.intent import values as intent
 from autofix.model.decision import Effect, Level, decides, doubt
-from autofix.model.trace import Stack
+from autofix.model.trace import Node, Stack
 from autofix.rules.base import Symptom
 from autofix.source import names
 from autofix.source.code import Statement
@@ -19,14 +19,7 @@ def diagnose(case: Case) -> Symptom | None:
     if case.spoilt_by != "hoisted":
         return None
     untrained = [node for node in reuse.frontier if not parameters(sources([node]))]
-    # A clone saves no tensor and so raises nothing. Left attached, it would cancel a gradient.
-    lines = {node.stack[-1:] for node in sources(reuse.frontier)}
-    old = {*reuse.frontier, *(node for node in reuse.snapshots if node.stack[-1:] in lines)}
-    weighed = {
-        node: intent.weigh(case, node)
-        for node in sorted(old, key=lambda node: node.time)
-        if not untrained
-    }
+    weighed = {node: intent.weigh(case, node) for node in _old_values(case) if not untrained}
     fixed = [node for node in weighed if any(e.favours is Effect.CUT for e in weighed[node])]
     values = untrained or fixed or reuse.frontier
     held = [holder for holder in reuse.holders(values) if code.at(holder.frame)]
@@ -52,6 +45,17 @@ def diagnose(case: Case) -> Symptom | None:
         advice=f"Detach {name} if it is a fixed target; otherwise compute it inside the loop.",
         extent=len(reuse.frontier),
     )
+
+
+def _old_values(case: Case) -> list[Node]:
+    """Those that lead to the spent graph; and copies of weights from a line that helped to make it.
+
+    Such a copy saves no tensor, and so raises nothing. Left attached, it would cancel a gradient.
+    """
+    reuse = case.reuse
+    lines = {node.stack[-1:] for node in sources(reuse.frontier)}
+    copies = (node for node in reuse.snapshots if node.stack[-1:] in lines)
+    return list(dict.fromkeys([*reuse.frontier, *copies]))
 
 
 def _cause(case: Case, made: Stack) -> Statement | Stack:
