@@ -549,3 +549,58 @@ def test_a_graph_whose_saved_tensors_outlive_a_step_may_be_kept(desk):
     report = fix(desk, NET, program, TRAIN)
     assert any("(-penalty).backward(retain_graph=True)" in choice.diff for choice in report.choices)
     assert "retain_graph" not in report.diff
+
+
+def test_state_that_torchscript_makes_is_started_by_a_method_that_copies_its_first_value(desk):
+    program = """
+    import copy
+
+    compiled = torch.jit.CompilationUnit("def charge(v, x):\\n  return (0.5 * v + x).tanh()")
+
+    class Neuron(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first = {"v": torch.zeros(())}
+            self.memories = dict(self.first)
+
+        def rest(self):
+            for name in self.memories:
+                self.memories[name] = copy.deepcopy(self.first[name])
+
+        def forward(self, x):
+            self.memories["v"] = compiled.charge(self.memories["v"], x)
+            return self.memories["v"]
+
+    neuron = Neuron()
+    for x in torch.utils.data.DataLoader(torch.randn(20, 3), batch_size=5, shuffle=True):
+        optimizer.zero_grad()
+        rate = sum(neuron(net(x)) for _ in range(3))
+        rate.square().mean().backward()
+        optimizer.step()
+    """
+    report = fix(desk, NET, program)
+    assert rules(report) == ["carried-state"]
+    assert added(report) == ["neuron.rest()"]
+
+
+def test_a_derivative_far_below_the_value_that_it_needs_recorded(desk):
+    filler = "".join(f"            unused_{n} = given + {n}\n" for n in range(45))
+    program = f"""
+    class Sine(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, y):
+            ctx.save_for_backward(y)
+            return y.sin()
+
+        @staticmethod
+        def backward(ctx, given):
+            y = ctx.saved_tensors[0].detach().requires_grad_()
+            value = y.sin()
+{filler}            return torch.autograd.grad(value, y, given)
+
+    def loss_of(x):
+        return Sine.apply(net(x)).mean()
+    """
+    lines = added(fix(desk, NET, program, TRAIN))
+    assert lines[0] == "with torch.enable_grad():"
+    assert lines[-1] == "value = y.sin()"

@@ -5,13 +5,13 @@ from itertools import product, takewhile
 
 import libcst as cst
 
-from autofix.flow import severing
+from autofix.flow import optimizers, severing
 from autofix.flow.case import Case
 from autofix.flow.graph import sources
 from autofix.flow.slice import Slice
 from autofix.model.decision import Prediction
 from autofix.source import names, writes
-from autofix.source.code import Code, Node, Statement
+from autofix.source.code import Code, Node, Scope, Statement
 from autofix.source.edit import Edit
 
 _MOST_WRAPPED_LINES = 40
@@ -71,7 +71,12 @@ def recorded(case: Case, part: Slice) -> Iterator[Edit]:
     needs = Prediction(needs=frozenset(key for cut in cuts for key in cut.parameters))
     for start in sorted(starts, key=lambda statement: not case.failing_in(code.scope(statement))):
         function = code.scope(start)
-        if run := _up_to_its_derivative(code, start, case.failing_in(function) or start):
+        run = _up_to_its_derivative(code, start, case.failing_in(function) or start)
+        if code.lines(*run) > _MOST_WRAPPED_LINES and (
+            making := _making_its_operands(case, function)
+        ):
+            yield Edit(code).under("enable_grad", making).predicting(needs)
+        if run:
             if isinstance(function, cst.FunctionDef) and len(run) > 2 and not function.decorators:
                 edit = Edit(code).predicting(needs)
                 yield edit.decorate(function, f"{edit.torch(start)}.enable_grad()")
@@ -120,6 +125,16 @@ def _up_to_its_derivative(code: Code, start: Statement, end: Statement) -> list[
     if len(run) == 1 and not later:
         later = [statement for statement in fed if not isinstance(statement, cst.Return)]
     return code.run(run[0], later[-1]) if later else run
+
+
+def _making_its_operands(case: Case, function: Scope) -> list[Statement]:
+    """The statements from the making of the failing derivative's inputs to that of its outputs."""
+    code, call = case.code, optimizers.backward_call(case.code, case.fault.stack)
+    if call is None or code.scope(call) is not function:
+        return []
+    paths = {path for argument in call.args[:2] for path in names.reads(code, argument)}
+    made = [start for path in paths for start in names.definitions(code, path, call)[:1]]
+    return code.run(min(made, key=code.start), max(made, key=code.start)) if made else []
 
 
 def whole_function(code: Code, node: Node) -> Edit:

@@ -30,6 +30,7 @@ def per_step(case: Case, part: Slice) -> Iterator[Edit]:
     for scope, cover in state.groups:
         if first := _place(state, scope):
             yield restart(case, cover, first)
+    yield from by_other_methods(case, part)
     for scope, cover in state.groups:
         # Where the source has no first value to copy: None, or zeros, after the step.
         end, paths = case.end_of_step(scope), [holder.path for holder in cover]
@@ -47,10 +48,11 @@ def per_sequence(case: Case, part: Slice) -> Iterator[Edit]:
             yield from _by_method(state, cover, place, starts=True)
             yield from _as_elsewhere(state, place)
             yield restart(case, cover, place)
+            yield from _by_method(state, cover, place, starts=False)
 
 
 def by_other_methods(case: Case, part: Slice) -> Iterator[Edit]:
-    """Those that seem to keep the value, and so may be the program's own way to detach it."""
+    """Those that read the value too. One may detach it, or copy a first value into it."""
     if part.state:
         for group, place in _places(part.state):
             yield from _by_method(part.state, group, place, starts=False)

@@ -27,7 +27,9 @@ def error(case: Case) -> Symptom | None:
     for name, diagnose in _having("diagnose").items() if case.trace.fault else ():
         symptom: Symptom | None = diagnose(case)
         if symptom is not None:
-            return replace(symptom, rule=name)
+            # A value that was made where the probe cannot see has no place in the source.
+            cause = symptom.cause if symptom.cause.unit else case.code.site(case.fault.stack)
+            return replace(symptom, rule=name, cause=cause)
     return None
 
 

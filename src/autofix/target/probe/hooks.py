@@ -24,12 +24,18 @@ from .watcher import Watcher
 _active: list[Watcher] = []
 _step_hooks: list[Any] = []
 Wrapper = Callable[..., Any]
+#: Calls that make nodes or write in place, of which torch tells no function mode.
+_SHOWN_TO_NO_MODE: list[tuple[Any, str]] = [
+    (torch.Tensor, "set_"),
+    (torch.ScriptFunction, "__call__"),
+    (torch.ScriptMethod, "__call__"),
+]
 _BARE = [
     (torch.autograd.Function, "apply", vars(torch.autograd.Function)["apply"]),
     (torch.autocast, "__enter__", torch.autocast.__enter__),
     (DistributedDataParallel, "forward", DistributedDataParallel.forward),
     (torch, "from_numpy", torch.from_numpy),
-    (torch.Tensor, "set_", torch.Tensor.set_),
+    *((owner, name, inspect.getattr_static(owner, name)) for owner, name in _SHOWN_TO_NO_MODE),
     (torch.utils.checkpoint, "checkpoint", torch.utils.checkpoint.checkpoint),
     *((owner, name, vars(owner)[name]) for owner, name, _ in protocol.WRAPPERS),
     *((owner, name, getattr(owner, name)) for owner, name, _ in wrappers.WRAPPERS),
@@ -63,7 +69,8 @@ def install() -> None:
     _wrap(torch.optim.Optimizer, "__init__", _optimizer_made)
     _wrap(private.loader_iterator(), "__next__", _batch_fetched)
     _wrap(torch, "from_numpy", partial(_unseen_by_modes, "from_numpy"))
-    _wrap(torch.Tensor, "set_", _memory_set)
+    for owner, name in _SHOWN_TO_NO_MODE:
+        _wrap(owner, name, _as_an_operation)
     _wrap(type(torch.autograd.Variable), "__call__", _variable)
     _wrap_draws(random, ("shuffle",), ("choice", "choices", "sample", "randrange", "randint"))
     when_imported("numpy.random", _wrap_numpy_draws)
@@ -101,7 +108,7 @@ def _watcher() -> Watcher | None:
 def _wrap(owner: Any, name: str, wrapper: Wrapper) -> None:
     if not hasattr(owner, name):
         return
-    original = type.__call__ if name == "__call__" else getattr(owner, name)
+    original = getattr(owner, name)
 
     @wraps(original)
     def wrapped(*args: Any, **kwargs: Any) -> Any:
@@ -247,12 +254,15 @@ def _unseen_by_modes(
     return result
 
 
-def _memory_set(watcher: Watcher, original: Wrapper, /, *args: Any, **kwargs: Any) -> Any:
-    """Of a tensor's writes in place, `set_` alone is shown to no function mode."""
-    if not private.sees_calls(watcher.operations):
+def _as_an_operation(watcher: Watcher, original: Wrapper, /, *args: Any, **kwargs: Any) -> Any:
+    """Do as torch does for other calls: take the mode off its stack, and hand it the call."""
+    position = private.remove_mode(watcher.operations) if private.modes_are_on() else -1
+    if position < 0:
         return original(*args, **kwargs)
-    with private.unobserved():
+    try:
         return watcher.operations.__torch_function__(original, (), args, kwargs)
+    finally:
+        private.insert_mode(watcher.operations, position)
 
 
 def _variable(watcher: Watcher, original: Wrapper, kind: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -29,6 +29,7 @@ kernels: Any = torch._VF
 nodes_made = _C._autograd._get_sequence_nr
 #: A context in which no torch function mode sees anything.
 unobserved = _C.DisableTorchFunction
+modes_are_on = _C._is_torch_function_mode_enabled
 without_autocast = _C._DisableAutocast
 without_transforms = _C._DisableFuncTorch
 #: A context that sees every kernel, those inside a backward formula too.
@@ -219,12 +220,6 @@ def is_custom(node: Node) -> bool:
 def function_class(node: Node) -> type:
     kind: type = node._forward_cls
     return kind
-
-
-def sees_calls(mode: object) -> bool:
-    """Whether a mode is in this thread's stack, and switched on."""
-    modes = map(_C._get_function_stack_at, range(_C._len_torch_function_stack()))
-    return bool(_C._is_torch_function_mode_enabled()) and mode in modes
 
 
 def remove_mode(mode: object) -> int:
