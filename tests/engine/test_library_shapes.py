@@ -555,16 +555,17 @@ def test_state_that_torchscript_makes_is_started_by_a_method_that_copies_its_fir
     program = """
     import copy
 
-    compiled = torch.jit.CompilationUnit("def charge(v, x):\\n  return (0.5 * v + x).tanh()")
+    compiled = torch.jit.CompilationUnit("def charge(v, x):\\n  return (0.5 * v + x).tanh()\\n")
 
     class Neuron(nn.Module):
         def __init__(self):
             super().__init__()
             self.first = {"v": torch.zeros(())}
-            self.memories = dict(self.first)
+            self.memories = {}
+            self.rest()
 
         def rest(self):
-            for name in self.memories:
+            for name in self.first:
                 self.memories[name] = copy.deepcopy(self.first[name])
 
         def forward(self, x):
@@ -604,3 +605,25 @@ def test_a_derivative_far_below_the_value_that_it_needs_recorded(desk):
     lines = added(fix(desk, NET, program, TRAIN))
     assert lines[0] == "with torch.enable_grad():"
     assert lines[-1] == "value = y.sin()"
+
+
+def test_an_optimizer_that_differentiates_the_gradient_inside_its_step(desk):
+    program = """
+    class Newton(torch.optim.Optimizer):
+        def __init__(self, weights):
+            super().__init__(weights, {})
+
+        @torch.no_grad()
+        def step(self):
+            weights = self.param_groups[0]["params"]
+            slopes = [weight.grad for weight in weights]
+            curves = torch.autograd.grad(slopes, weights, list(map(torch.ones_like, slopes)))
+            for weight, slope, curve in zip(weights, slopes, curves):
+                weight -= 0.1 * slope / (curve.abs() + 1)
+
+    optimizer = Newton(net.parameters())
+
+    def loss_of(x):
+        return (net(x) - 1).square().mean()
+    """
+    assert added(fix(desk, NET, program, TRAIN)) == ["loss_of(x).backward(create_graph=True)"]

@@ -135,8 +135,10 @@ class Fix:
 
     @property
     def _leak(self) -> int:
-        """The old nodes that pile up in a variable of this fault, or in none that was found."""
+        """The old nodes that stay in a variable of this fault, or pile up in none that was found."""
         holders = (holder.path for holder in self.problem.slice.holders)
-        own = {"", *map(last_part, [*self.problem.case.fault.names, *holders])}
-        growing = growth.growing(self.run.trace).items()
-        return max((max(g.counts) for path, g in growing if last_part(path) in own), default=0)
+        own, trace = set(map(last_part, [*self.problem.case.fault.names, *holders])), self.run.trace
+        counts = [n for size in trace.sizes for _, path, n in size.kept if last_part(path) in own]
+        if unheld := growth.growing(trace).get(""):
+            counts += unheld.counts
+        return max(counts, default=0)

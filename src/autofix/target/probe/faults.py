@@ -36,6 +36,9 @@ def of_backward(
             "lineage": watcher.feeding.lineage(subject),
         }
     if dead:
+        # An optimizer's step reads `.grad` with recording off, where no such read is followed.
+        if any(weight.grad is dead[0] for weight in watcher.ledger.every_tensor()):
+            watcher.cuts.gradient_read(dead[0])
         origins = watcher.cuts.of(dead[0]) or watcher.cuts.rebuilt("backward")
         return {
             "kind": "no-graph",
