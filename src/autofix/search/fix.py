@@ -135,9 +135,10 @@ class Fix:
 
     @property
     def _leak(self) -> int:
-        """The old nodes that stay in a variable of this fault, or pile up in none that was found."""
+        """The old nodes that stay in a variable of this fault, or that pile up unheld."""
         holders = (holder.path for holder in self.problem.slice.holders)
-        own, trace = set(map(last_part, [*self.problem.case.fault.names, *holders])), self.run.trace
+        own = set(map(last_part, [*self.problem.case.fault.names, *holders]))
+        trace = self.run.trace
         counts = [n for size in trace.sizes for _, path, n in size.kept if last_part(path) in own]
         if unheld := growth.growing(trace).get(""):
             counts += unheld.counts
