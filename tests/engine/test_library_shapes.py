@@ -1,5 +1,6 @@
 """Ways of using autograd that libraries have and training scripts seldom do, each in small."""
 
+import difflib
 import textwrap
 
 from engine.desk import HEAD, changed_lines, rules
@@ -627,3 +628,54 @@ def test_an_optimizer_that_differentiates_the_gradient_inside_its_step(desk):
         return (net(x) - 1).square().mean()
     """
     assert added(fix(desk, NET, program, TRAIN)) == ["loss_of(x).backward(create_graph=True)"]
+
+
+def test_an_advantage_that_the_first_of_two_losses_reads_is_asked_about(desk):
+    program = """
+    critic = nn.Linear(3, 1)
+    optimizer.add_param_group({"params": critic.parameters()})
+    for x in torch.randn(4, 5, 3):
+        advantage = x[:, :1] - critic(x)
+        optimizer.zero_grad()
+        (nn.functional.logsigmoid(net(x)) * advantage).mean().backward()
+        advantage.square().mean().backward()
+        optimizer.step()
+    """
+    report = fix(desk, NET, program)
+    assert (report.status, report.diff) == ("unfixed", "")
+    assert "* advantage.detach())" in report.choices[0].diff
+
+
+def test_a_masked_loss_is_not_averaged_unasked(desk):
+    program = """
+    def loss_of(x):
+        return net(x).square() * (x[:, :1] > x[:, :1].median())
+
+    for x in torch.randn(4, 5, 3):
+        optimizer.zero_grad()
+        loss = loss_of(x)
+        loss.backward()
+        optimizer.step()
+    """
+    report = fix(desk, NET, program)
+    assert (report.status, report.diff) == ("unfixed", "")
+    assert any("count_nonzero" in choice.diff for choice in report.choices)
+
+
+def test_a_write_to_a_buffer_may_move_past_the_step(desk):
+    program = """
+    net.register_buffer("queue", torch.randn(4, 1))
+    for at, x in enumerate(torch.randn(4, 5, 3)):
+        out = net(x)
+        loss = (out @ net.queue.T).square().mean()
+        net.queue[at] = out.detach().mean()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+    """
+    desk.lay(HEAD + NET + textwrap.dedent(program))
+    write, before = "    net.queue[at] = out.detach().mean()\n", desk.text()
+    texts = (text.splitlines(True) for text in (before, before.replace(write, "") + write))
+    patch = "".join(difflib.unified_diff(*texts, "a/train.py", "b/train.py"))
+    report = desk.check(patch.encode())
+    assert report.status == "accepted", report.summary

@@ -150,6 +150,14 @@ class Reuse:
         return [node for node in differences if node in self.blocked and scales_another(node)]
 
     @cached_property
+    def earlier_weights(self) -> list[Node]:
+        """Values of this loss that weighted another network's output in the one before it."""
+        if self.kind != "shared" or not isinstance(self.event, Pass):
+            return []
+        weights = [node for node in self.fault.nodes if node.was_weight and node in self.blocked]
+        return weights if set(self.event.reaches) - parameters(self.fault.nodes) else []
+
+    @cached_property
     def spoilt_terms(self) -> list[Node]:
         """The terms of the loss that lead to a spoilt node, if another term is sound."""
         terms = [n for n in self.fault.nodes if n.term and not any(b.term for b in n.inputs)]

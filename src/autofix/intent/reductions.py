@@ -17,6 +17,8 @@ def weigh(case: Case) -> Evidence:
         losses = {path for node in code.along(fault.stack)[:1] for path in names.reads(code, node)}
         if any(names.dotted(names.receiver(call)) in losses for call in case.calls({"sum"})):
             return doubt(Effect.SAME, "the script adds the values up elsewhere")
+    if fault.has_zeros:
+        return doubt(None, "some values are zero, as under a mask, and may not be meant to count")
     why = "no value is divided by a count, and torch's own losses take the mean"
     return decides(Effect.OTHER_VALUE, why, rules_out=False)
 

@@ -35,7 +35,9 @@ def weigh_target(case: Case) -> list[Evidence]:
     if case.reuse.spoilt_targets:
         return [doubt(Effect.CUT, "backward fails only on its way through the loss's target")]
     why = "the shared value is in a difference that only weights another network's output"
-    return [doubt(Effect.CUT, why)] if case.reuse.spoilt_weights else []
+    return (
+        [doubt(Effect.CUT, why)] if case.reuse.spoilt_weights or case.reuse.earlier_weights else []
+    )
 
 
 def weigh_escape(case: Case) -> list[Evidence]:

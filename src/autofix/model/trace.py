@@ -192,6 +192,8 @@ class Node:
     was_term: bool = False
     #: Whether it was the whole of an earlier loss.
     was_loss: bool = False
+    #: Whether an earlier loss multiplied a term by this difference, or by one that subtracts it.
+    was_weight: bool = False
 
     @property
     def time(self) -> int:
@@ -340,6 +342,8 @@ class Fault:
     unrecorded: bool = False
     #: Whether the tensor that leaves torch holds a single number.
     is_number: bool = False
+    #: For a loss of several values: whether some are exactly zero, as under a mask.
+    has_zeros: bool = False
     #: For `requires_grad`: the value that it is set to, and whether this line has set it before.
     wanted: bool = False
     again: bool = False

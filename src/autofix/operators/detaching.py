@@ -39,6 +39,14 @@ def as_target(case: Case, part: Slice) -> Iterator[Edit]:
             yield from spots.cut_off(case, spoilt, 2)
 
 
+def as_an_earlier_weight(case: Case, part: Slice) -> Iterator[Edit]:
+    """Where the earlier loss reads the value. Its graph is gone, so the source shows the way."""
+    code, weights = case.code, case.reuse.earlier_weights
+    for call in code.along(part.passes[0].stack)[:2] if weights and part.passes else ():
+        for statement in reversed([*names.feeding(code, call), code.statement(call)]):
+            yield spots.detached(case, spots.inside(case, spots.of(case, weights), [statement]))
+
+
 def round_the_spoilt(case: Case, part: Slice) -> Iterator[Edit]:
     """Cut off all that backward can no longer go through, where no parameter is lost with it."""
     roots, spoilt, seen = case.fault.roots, {n for n in case.fault.nodes if n.state}, set()

@@ -37,7 +37,15 @@ def summed(case: Case, part: Slice) -> Iterator[Edit]:
 
 
 def averaged(case: Case, part: Slice) -> Iterator[Edit]:
-    return _reduced(case, "mean")
+    yield from _reduced(case, "mean")
+    call = optimizers.backward_call(case.code, case.fault.stack) if case.fault.has_zeros else None
+    if call and (path := names.dotted(names.receiver(call))):
+        line = f"{path} = {path}.sum() / {path}.count_nonzero().clamp_min(1)"
+        edit = Edit(case.code, "average the values that are not zero")
+        when = "if the zeros stand for padding or missing data"
+        yield edit.before(case.code.statement(call), [line]).predicting(
+            Prediction(variant="masked", when=when)
+        )
 
 
 def _reduced(case: Case, method: str) -> Iterator[Edit]:

@@ -77,6 +77,10 @@ def _in_a_step(
         return [p for p, floor in shared if _distance(got[p], expected[p], floor) > tolerance]
 
     theirs = output.samples[step]
+    # An update that is moved across the step shows at the next pass, and the last step has none.
+    is_the_last = len(output.samples) > 1 and step == max(output.samples, key=int)
+    if output.kind == "kept" and is_the_last and len(ours) == 1:
+        return ""
     # Logging that is added or removed may run a function more often, or less.
     if len(ours) != len(theirs) or output.kind == "kept":
         if any(not differing(got, expected) for got in ours for expected in theirs):

@@ -48,8 +48,8 @@ def of_backward(
     seeds = arguments.get("grad_tensors"), arguments.get("grad_outputs")
     nodes = graph.walk(map(private.node_of, roots))
     if not list(graph.tensors_in(seeds)) and any(root.numel() != 1 for root in roots):
-        made = made_at(watcher, roots[0])
-        return {"kind": "not-scalar", "made": made} | snapshot(watcher, roots, nodes, {})
+        facts = {"made": made_at(watcher, roots[0]), "has_zeros": not bool(roots[0].all())}
+        return {"kind": "not-scalar"} | facts | snapshot(watcher, roots, nodes, {})
     states = _states(watcher, nodes, error)
     if states:
         return {"kind": "spoilt"} | snapshot(watcher, roots, nodes, states)
@@ -210,6 +210,7 @@ def snapshot(
             entry["term"] = node in terms
             entry["was_term"] = any(number in each.terms for _, each in walked)
             entry["was_loss"] = any(number in each.whole for _, each in walked)
+            entry["was_weight"] = any(number in each.weights for _, each in walked)
         if node in states:
             entry["state"] = states[node][0]
             entry["writes"] = [

@@ -37,6 +37,7 @@ _LINEAR = frozenset(
     ]
 )
 _SCALING = frozenset({"Mul", "Div", "Dot"})
+_SUBTRACTS = frozenset({"Sub", "Rsub"})
 _kinds: dict[type, str] = {}
 
 
@@ -80,6 +81,18 @@ def terms(roots: Iterable[Node]) -> list[Node]:
             nodes += [child for child in dict.fromkeys(below) if child not in seen]
             seen.update(below)
     return nodes
+
+
+def weighting(terms: list[Node]) -> list[Node]:
+    """Differences by which a term is multiplied, as by an advantage; and what they subtract."""
+    found = []
+    for product in (term for term in terms if kind(term) == "Mul" and len(set(inputs(term))) == 2):
+        for factor in inputs(product):
+            while kind(factor) in _LINEAR - _SUBTRACTS and len(inputs(factor)) == 1:
+                factor = inputs(factor)[0]
+            if kind(factor) in _SUBTRACTS:
+                found += [factor, *inputs(factor)]
+    return found
 
 
 def leading_to(nodes: list[Node], targets: Iterable[Node]) -> set[Node]:

@@ -21,6 +21,8 @@ class Walked(NamedTuple):
     nodes: set[int]
     terms: set[int]
     whole: set[int]
+    #: See `graph.weighting`.
+    weights: set[int]
     frees: bool
 
 
@@ -41,7 +43,8 @@ class History:
         self._note_reuse(passes, nodes)
         whole = _unscaled(terms) if entry["call"] == "backward" else []
         retained = entry["retains"] or entry["creates"]
-        walked = Walked(_numbers(nodes), _numbers(terms), _numbers(whole), not retained)
+        weights = _numbers(graph.weighting(terms))
+        walked = Walked(_numbers(nodes), _numbers(terms), _numbers(whole), weights, not retained)
         self.walked[index] = walked
         self.walked.pop(index - _REMEMBERED_PASSES, None)
         self._watcher.repairs.passed(roots, walked.nodes, retained)
