@@ -1,6 +1,5 @@
 """Ways of using autograd that libraries have and training scripts seldom do, each in small."""
 
-import difflib
 import textwrap
 
 from engine.desk import HEAD, changed_lines, rules
@@ -660,22 +659,3 @@ def test_a_masked_loss_is_not_averaged_unasked(desk):
     report = fix(desk, NET, program)
     assert (report.status, report.diff) == ("unfixed", "")
     assert any("count_nonzero" in choice.diff for choice in report.choices)
-
-
-def test_a_write_to_a_buffer_may_move_past_the_step(desk):
-    program = """
-    net.register_buffer("queue", torch.randn(4, 1))
-    for at, x in enumerate(torch.randn(4, 5, 3)):
-        out = net(x)
-        loss = (out @ net.queue.T).square().mean()
-        net.queue[at] = out.detach().mean()
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-    """
-    desk.lay(HEAD + NET + textwrap.dedent(program))
-    write, before = "    net.queue[at] = out.detach().mean()\n", desk.text()
-    texts = (text.splitlines(True) for text in (before, before.replace(write, "") + write))
-    patch = "".join(difflib.unified_diff(*texts, "a/train.py", "b/train.py"))
-    report = desk.check(patch.encode())
-    assert report.status == "accepted", report.summary

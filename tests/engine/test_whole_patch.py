@@ -126,3 +126,26 @@ def test_checks_that_did_not_run_have_not_passed(desk):
     assert report.status == "rejected"
     assert not any(check.passed for check in report.verification.checks)
     assert [check.name for check in report.verification.checks if check.ran] == ["completes"]
+
+
+def test_a_write_to_a_buffer_may_move_past_the_step(desk):
+    write = "    net.queue[at] = out.detach().mean()\n"
+    before = (
+        "import torch\n"
+        "net = torch.nn.Linear(3, 1)\n"
+        "net.register_buffer('queue', torch.randn(4, 1))\n"
+        "optimizer = torch.optim.SGD(net.parameters(), lr=0.1)\n"
+        "for at, x in enumerate(torch.randn(4, 5, 3)):\n"
+        "    out = net(x)\n"
+        "    loss = (out @ net.queue.T).square().mean()\n"
+        f"{write}"
+        "    optimizer.zero_grad()\n"
+        "    loss.backward()\n"
+        "    optimizer.step()\n"
+    )
+    after = before.replace(write, "") + write
+    diff = difflib.unified_diff(
+        before.splitlines(True), after.splitlines(True), "a/train.py", "b/train.py"
+    )
+    report = desk.lay(before).check("".join(diff).encode())
+    assert report.status == "accepted", report.summary
