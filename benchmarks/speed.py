@@ -46,9 +46,8 @@ def project(source: str | Path) -> Iterator[Path]:
 
 def trial(folder: Path, watch: Watch) -> Outcome:
     with Runner(["train.py"], folder, Options()) as runner:
-        return (
-            Trials(runner, Options(steps=100), lambda _: None).run(Project(folder), watch).outcome
-        )
+        trials = Trials(runner, Options(steps=100), lambda _: None)
+        return trials.run(Project(folder), watch, is_first=watch == Watch()).outcome
 
 
 def beside_the_crash(source: str | Path, run: Sequence[str] = ("train.py",)) -> tuple[float, float]:
@@ -120,7 +119,7 @@ def steps() -> None:
             for _ in range(3):
                 base = statistics.mean(plain(folder)[1:])
                 probed = [float(each) for each in trial(folder, Watch()).stdout.split()]
-                columns = probed[1:], probed[1:6], probed[6:], plain(folder, "anomaly")[1:]
+                columns = probed[1:], probed[1:3], probed[6:], plain(folder, "anomaly")[1:]
                 rows.append([statistics.mean(each) / base for each in columns])
         mean, close, later, anomaly = (statistics.median(each) for each in zip(*rows, strict=True))
         print(f"{name} step: {mean:.2f}x over 100 steps", end=" ")

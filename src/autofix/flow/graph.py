@@ -29,5 +29,10 @@ def uses(nodes: Iterable[Node]) -> set[Node]:
     return reach(nodes, lambda node: node.users)
 
 
+def made_with(nodes: Iterable[Node], keys: Collection[str]) -> set[Node]:
+    """Those whose values come from these parameters, with or without a way back to them."""
+    return uses(n for n in nodes if any(key in keys for key in (n.parameter, *n.weights)))
+
+
 def parameters(nodes: Iterable[Node]) -> frozenset[str]:
     return frozenset(node.parameter for node in nodes if node.parameter)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Literal
 
-from autofix.flow.graph import parameters, sources, uses
+from autofix.flow.graph import made_with, parameters, sources, uses
 from autofix.model.trace import BY_HAND, Fault, Holder, Node, Pass, Stack, Trace, Update
 
 Kind = Literal["", "overwritten", "accumulated", "carried", "hoisted", "shared", "stale"]
@@ -44,10 +44,10 @@ class Reuse:
 
     @cached_property
     def _updated(self) -> list[tuple[Update, set[Node]]]:
-        leaves = [node for node in self.fault.nodes if node.parameter]
+        leaves = [node for node in self.fault.nodes if node.parameter or node.weights]
         by_keys: dict[frozenset[str], set[Node]] = {}
         for keys in {frozenset(update.parameters) for update in self.updates}:
-            by_keys[keys] = uses(leaf for leaf in leaves if leaf.parameter in keys)
+            by_keys[keys] = made_with(leaves, keys)
         return [(update, by_keys[frozenset(update.parameters)]) for update in self.updates]
 
     def update_of(self, node: Node) -> Update | None:

@@ -17,6 +17,7 @@ _REDUCES = {"Mean", "Var", "Std", "VarMean", "StdMean", "Sum", "Max", "Min", "Am
 _REDUCES |= {"Median", "Mm", "IndexAdd", "LinalgVectorNorm"}
 _WRITES = {"CopySlices", "IndexPut", "IndexCopy"}
 _ARRANGES = _WRITES | {"Cat", "Stack", "Index", "Slice", "Select", "Clone", "View", "Copy"}
+_LEAP = 10
 _RNN_KERNELS = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
 
 
@@ -24,6 +25,8 @@ class State(Carriers):
     @cached_property
     def is_statistic(self) -> bool:
         """Whether the value is a blend of its old self and something reduced over the batch."""
+        if self.spoils_the_loss:  # as a sum of speeds does
+            return False
         blended = reach(self.old, lambda node: node.inputs if node.kind in _BLENDS else ())
         ends = [node for node in blended if node.kind not in _BLENDS]
         return all(n.kind in _REDUCES and (n.kind != "Mm" or len(n.inputs) == 1) for n in ends)
@@ -105,6 +108,12 @@ class State(Carriers):
         seen = reach(self.fault.roots, lambda node: () if node.stack == line else node.inputs)
         is_summary = now > 2 and sum(node.stack == line for node in seen) == 1
         return is_summary or (before != now and not self.is_kernel)
+
+    @property
+    def spoils_the_loss(self) -> bool:
+        """Whether the failing loss is far above the last, as when a position starts off wrong."""
+        before, now = self.reuse.previous, self.fault.attempt
+        return bool(before and now and 0 < _LEAP * (before.loss or 0) < (now.loss or 0))
 
     def has_rows(self, sizes: list[int]) -> bool:
         """Whether it has a row for each of so many examples; with no sizes, whether it has rows."""

@@ -34,7 +34,7 @@ def decide(
         decisive &= {effect for contender in contenders for effect in contender.effects}
     standings = dict.fromkeys(contenders, Standing.POSSIBLE)
     # Evidence chooses between behaviours. Where no edit has its own, the rest are still offered.
-    is_met = any(decisive <= contender.effects for contender in contenders)
+    is_met = any(decisive <= c.effects and not c.is_suspect for c in contenders)
     if len(decisive) == 1 and _rules_out(evidence) and is_met:
         for contender in contenders:
             if contender.level <= concerns and not decisive <= contender.effects:

@@ -62,6 +62,8 @@ def _for_resetting(state: State) -> Iterator[Evidence]:
         yield decides(restart, why)
     elif methods := state.unused_resets:
         yield doubt(restart, f"training never calls `{methods[0]}`")
+    if state.spoils_the_loss:
+        yield doubt(restart, "the loss leaps in the first step that starts from the old value")
     if state.is_revisited:
         yield doubt(Effect.DROP, "it overwrites one of many examples, met again later")
     if state.picks_between_steps and state.has_rows([]):

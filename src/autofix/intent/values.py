@@ -23,8 +23,11 @@ def weigh(case: Case, value: Node) -> list[Evidence]:
         return [decides(Effect.CUT, "it is a target made from a value that the loss trains")]
     if _is_only_route(case, value, old):
         return [hint(Effect.RECOMPUTE, "some parameters get their gradient only through it")]
-    if _is_only_compared(case, value, old):
-        return [decides(Effect.CUT, "it is only compared with a fresh run of its network")]
+    if comparisons := _only_comparisons(case, value, old):
+        # As a constant it would only shift such a loss, which is no use for a normaliser.
+        is_only_added = all(node.term and node.kind in ("Sub", "Rsub") for node in comparisons)
+        weighed = doubt if is_only_added else decides
+        return [weighed(Effect.CUT, "it is only compared with a fresh run of its network")]
     if sum(node.kind in ("CopySlices", "Copy") for node in old) > 2:
         return [decides(Effect.CUT, "it is a record that was copied into a buffer")]
     return []
@@ -95,7 +98,8 @@ def _is_only_route(case: Case, value: Node, old: set[Node]) -> bool:
     return bool(once) and not _is_snapshot(case, value, old)
 
 
-def _is_only_compared(case: Case, value: Node, old: set[Node]) -> bool:
+def _only_comparisons(case: Case, value: Node, old: set[Node]) -> set[Node]:
+    """Where it meets fresh values; none, unless all of those compare it with them."""
     fresh = case.reuse.fresh
     live = reach((node for node in fresh if node.parameter), lambda n: fresh.intersection(n.users))
     alone = reach([value], lambda node: (user for user in node.users if user not in live))
@@ -105,7 +109,7 @@ def _is_only_compared(case: Case, value: Node, old: set[Node]) -> bool:
         # A bare function of parameters that scales something is a gate, not a snapshot.
         comparing = {node for node in comparing if node.kind != "Mul"}
     passing = {node for node in meetings if node.kind in _SELECTS and not node.term}
-    return bool(comparing) and meetings <= comparing | passing
+    return comparing if meetings <= comparing | passing else set()
 
 
 def _is_derived(case: Case, value: Node, old: set[Node]) -> bool:

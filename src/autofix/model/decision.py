@@ -38,29 +38,14 @@ class Effect(Enum):
     RESTART = "if the batches are unrelated", Level.VALUES, Level.VALUES
     RESTART_SEQUENCE = "if the sequences are unrelated", Level.VALUES, Level.VALUES
     OTHER_VALUE = "if this is the value that you meant", Level.VALUES, Level.VALUES
+    #: Dropout draws random numbers, so later epochs are shuffled otherwise.
+    TRAINING_MODE = "if the model is to train in training mode", Level.VALUES, Level.STEPS
     DROP = "if the statement is a leftover", Level.VALUES, Level.STEPS
 
     def __init__(self, when: str, least: Level, most: Level) -> None:
         #: When an author means it, unless the rule or the edit has better words.
         self.when = when
         self.least, self.most = least, most
-
-
-@dataclass(frozen=True)
-class Prediction:
-    """What an operator can tell of one edit from the recorded run."""
-
-    #: The repair of the unedited source that it must train exactly like.
-    reference: Reference | None = None
-    #: Edits of one effect are taken for twins, and only one is run, unless they differ in this.
-    variant: str = ""
-    when: str = ""
-    #: Parameters that it must give a gradient.
-    needs: frozenset[str] = frozenset()
-    #: False if only a run can show its effect, as for a call of the program's own method.
-    is_sure: bool = True
-    #: True if it overrides a choice of the author's, so that it is only ever offered.
-    overrides: bool = False
 
 
 class Weight(IntEnum):
@@ -92,6 +77,25 @@ def doubt(favours: Effect | None, text: str) -> Evidence:
 
 def hint(favours: Effect, text: str) -> Evidence:
     return Evidence(Weight.HINT, favours, text)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """What an operator can tell of one edit from the recorded run."""
+
+    #: The repair of the unedited source that it must train exactly like.
+    reference: Reference | None = None
+    #: Edits of one effect are taken for twins, and only one is run, unless they differ in this.
+    variant: str = ""
+    when: str = ""
+    #: Parameters that it must give a gradient.
+    needs: frozenset[str] = frozenset()
+    #: False if only a run can show its effect, as for a call of the program's own method.
+    is_sure: bool = True
+    #: True if it overrides a choice of the author's, so that it is only ever offered.
+    overrides: bool = False
+    #: What speaks for it, once a run has shown that it mends the fault.
+    evidence: tuple[Evidence, ...] = ()
 
 
 class Standing(IntEnum):

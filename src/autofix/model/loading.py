@@ -148,6 +148,7 @@ class _Loader:
             nodes=nodes,
             operations=operations,
             lineage=[self._stacks[index] for index in data.get("lineage", ())],
+            evaluating=[self._stacks[index] for index in data.get("evaluating", ())],
             holders=[
                 self._make(
                     Holder, record, methods=[Method(*method) for method in record["methods"]]

@@ -183,6 +183,8 @@ class Node:
     #: "freed", "overwritten", or "stale" where new weights went unnoticed.
     state: str = ""
     writes: list[Operation] = field(default_factory=list)
+    #: The overwritten parameters that it saved, even those that were frozen or detached for it.
+    weights: list[str] = field(default_factory=list)
     #: The cuts whose values its operation read.
     origins: list[int] = field(default_factory=list)
     #: Earlier passes that went through it.
@@ -369,6 +371,8 @@ class Fault:
     is_selection: bool = False
     #: The parameters that DistributedDataParallel objects to.
     members: list[Member] = field(default_factory=list)
+    #: The calls of `eval()` after which a model that had trained is still in that mode.
+    evaluating: list[Stack] = field(default_factory=list)
     #: For the class of each object that the running code can reach: the values of its
     #: constructor's Boolean parameters, and those of its Boolean attributes.
     switches: dict[str, list[dict[str, bool]]] = field(default_factory=dict)

@@ -14,7 +14,7 @@ from autofix.source import names, writes
 from autofix.source.code import Code, Node, Scope, Statement
 from autofix.source.edit import Edit
 
-_MOST_WRAPPED_LINES = 40
+_MOST_WRAPPED_LINES, _MOST_NODES = 40, 2000
 #: Each serves other kernels, or another release of torch.
 _PLAIN_KERNELS = (
     "{0}.nn.attention.sdpa_kernel({0}.nn.attention.SDPBackend.MATH)",
@@ -45,18 +45,25 @@ def write_unrecorded(case: Case, part: Slice) -> Iterator[Edit]:
 
 
 def value_unrecorded(case: Case, part: Slice) -> Iterator[Edit]:
-    """Round a statement or a function that makes all of a value's graph, and none of the rest."""
-    code, behind = case.code, [node for node in sources(part.values) if node.operation]
-    escapes, failing = case.fault.kind == "escape", case.fault.stack
-    latest = max(part.values, key=lambda value: value.time).stack if 0 < len(behind) < 2000 else ()
-    for node in code.along(latest):
-        made = {code.statement_at(value.stack, code.scope(node)) for value in behind}
+    """Round a run of statements, or a function, in which all of the values' graph begins."""
+    code, behind = case.code, sources(part.values)
+    computed = [node for node in behind if node.operation]
+    if not 0 < len(computed) < _MOST_NODES:
+        return
+    first = {node.stack for node in computed if any(not below.inputs for below in node.inputs)}
+    latest = max(part.values, key=lambda value: value.time).stack
+    escapes = case.fault.kind == "escape"  # the failing call may then be wrapped too
+    # Of the functions that only begin it, the outermost serves the fewest other callers.
+    for node in (*code.along(latest), *reversed(code.along(min(first, key=len, default=())))):
+        scope = code.scope(node)
+        if not escapes and not all(scope in code.functions(stack) for stack in first):
+            continue
+        made = {code.statement_at(value.stack, scope) for value in computed}
         statements = sorted(filter(None, made), key=code.start)
-        run = code.run(statements[0], statements[-1]) if escapes or None not in made else []
-        if 0 < code.lines(*run) <= _MOST_WRAPPED_LINES:
-            if escapes or not code.running_among(run, failing):
-                yield Edit(code).under("no_grad", run)
-        if run and (escapes or not case.failing_in(code.scope(node))):
+        run = code.run(statements[0], statements[-1]) if statements else []
+        if _is_short(code, run) and (escapes or not code.running_among(run, case.fault.stack)):
+            yield Edit(code).under("no_grad", run)
+        if run and (escapes or not case.failing_in(scope)):
             yield whole_function(code, node)
 
 
@@ -72,20 +79,21 @@ def recorded(case: Case, part: Slice) -> Iterator[Edit]:
     for start in sorted(starts, key=lambda statement: not case.failing_in(code.scope(statement))):
         function = code.scope(start)
         run = _up_to_its_derivative(code, start, case.failing_in(function) or start)
-        if code.lines(*run) > _MOST_WRAPPED_LINES and (
-            making := _making_its_operands(case, function)
-        ):
-            yield Edit(code).under("enable_grad", making).predicting(needs)
-        if run:
-            if isinstance(function, cst.FunctionDef) and len(run) > 2 and not function.decorators:
-                edit = Edit(code).predicting(needs)
-                yield edit.decorate(function, f"{edit.torch(start)}.enable_grad()")
-            # A derivative can be taken outside the block, which spares a long call its indent.
-            # The next statement may gather a gradient that is to have a graph of its own.
-            shorter = run[:-1] if code.lines(run[-1]) > 3 else []
-            for wrapped in (shorter, run, run + code.below(run[-1])[:1]):
-                if 0 < code.lines(*wrapped) <= _MOST_WRAPPED_LINES:
-                    yield Edit(code).under("enable_grad", wrapped).predicting(needs)
+        # A derivative can be taken outside the block, which spares a long call its indent.
+        shorter = run[:-1] if run and code.lines(run[-1]) > 3 else []
+        # The next statement may gather a gradient that is to have a graph of its own.
+        longer = run + code.below(run[-1])[:1] if run else []
+        runs = (shorter, run, longer, _making_its_operands(case, function))
+        edits = [Edit(code).under("enable_grad", own) for own in runs if _is_short(code, own)]
+        if isinstance(function, cst.FunctionDef) and len(run) > 2 and not function.decorators:
+            whole = Edit(code)
+            whole.decorate(function, f"{whole.torch(start)}.enable_grad()")
+            edits = [whole, *edits] if _is_short(code, run) else [*edits, whole]
+        yield from (edit.predicting(needs) for edit in edits)
+
+
+def _is_short(code: Code, run: list[Statement]) -> bool:
+    return 0 < code.lines(*run) <= _MOST_WRAPPED_LINES
 
 
 def no_grad_for_inference(case: Case, part: Slice) -> Iterator[Edit]:

@@ -124,20 +124,16 @@ def on_its_way_out(case: Case, part: Slice) -> Iterator[Edit]:
             yield Edit(code).before(code.statement(node), [f"{p} = {held[p]}" for p in held])
     yield from _at_stores(case, part)
     yield from spots.cut_off(case, part.values, 4)
-    for node in code.along(fault.stack)[:2]:
-        yield spots.detached(case, spots.inside(case, case.provenance.aliases(), [node]))
-    yield from islice(spots.on_aliases(case, ".detach()"), 6)
-
-
-def as_an_array(case: Case, part: Slice) -> Iterator[Edit]:
-    """For a tensor on its way into NumPy, which later lines take for an array already."""
-    if case.fault.kind != "escape" or case.fault.name != "__array__":
-        return
-    for places in filter(None, (part.stores, case.code.along(case.fault.stack)[:1])):
-        edit = Edit(case.code)
-        for spot in spots.inside(case, case.provenance.aliases(), places):
+    places = [[node] for node in code.along(fault.stack)[:2]]
+    for place in places:
+        yield spots.detached(case, spots.inside(case, case.provenance.aliases(), place))
+    # Later lines may take it for an array already.
+    for statements in [part.stores, *places[:1]] if fault.name == "__array__" else ():
+        edit = Edit(code, "make it an array, without its graph")
+        for spot in spots.inside(case, case.provenance.aliases(), statements):
             edit.suffix(spot.expression, ".detach().cpu().numpy()")
         yield edit
+    yield from islice(spots.on_aliases(case, ".detach()"), 6)
 
 
 def _at_stores(case: Case, part: Slice) -> Iterator[Edit]:

@@ -62,21 +62,20 @@ def create_graph(case: Case, part: Slice) -> Iterator[Edit]:
             yield _creating(case, chosen).predicting(Prediction(differentiable(places)))
     # A variable that gives the setting may also decide what happens to the derivative afterwards.
     yield _creating(case, own)
+    if case.trace.fault and case.fault.kind == "no-graph":
+        cuts = [cut.stack for route in part.routes for cut in route if cut.kind == "grad"]
+        for stack in dict.fromkeys([*cuts, *(made.stack for made in passes)]):
+            yield from _in_each_taker(case.code, stack, _CREATE)
 
 
-def create_graph_on_the_way(case: Case, part: Slice) -> Iterator[Edit]:
-    """In any one call that leads to the derivative, and that takes the setting."""
-    if case.trace.fault is None or case.fault.kind != "no-graph":
-        return
-    code = case.code
-    stacks = [cut.stack for route in part.routes for cut in route if cut.kind == "grad"]
-    for stack in dict.fromkeys([*stacks, *(made.stack for made in part.passes)]):
-        for frame, called in reversed(list(pairwise(stack))):
-            call, entered = code.at(frame), outlines.function_at(code.project, called)
-            if isinstance(call, cst.Call) and entered and _CREATE in outlines.parameters(entered):
-                if _CREATE in names.parameters(code.scope(call)):
-                    yield Edit(code).set_keyword(call, _CREATE, _CREATE)
-                yield Edit(code).set_keyword(call, _CREATE, "True")
+def _in_each_taker(code: Code, stack: Stack, setting: str) -> Iterator[Edit]:
+    """Switch a setting on in any one call of a stack that takes it, innermost first."""
+    for frame, called in reversed(list(pairwise(stack))):
+        call, entered = code.at(frame), outlines.function_at(code.project, called)
+        if isinstance(call, cst.Call) and entered and setting in outlines.parameters(entered):
+            if setting in names.parameters(code.scope(call)):
+                yield Edit(code).set_keyword(call, setting, setting)
+            yield Edit(code).set_keyword(call, setting, "True")
 
 
 def _creating(case: Case, stacks: Iterable[Stack]) -> Edit:
@@ -195,10 +194,13 @@ def settings(case: Case, part: Slice) -> Iterator[Edit]:
     if case.fault.kind == "unreduced" and not part.checkpoints:
         words.add(_FIND_UNUSED)
     for frame, called in dict.fromkeys(pair for stack in stacks for pair in pairwise(stack)):
-        call = None if code.editable(called.unit) else code.at(frame)
-        if isinstance(call, cst.Call) and (entered := outlines.function_at(code.project, called)):
-            for name, value in outlines.switches(entered).items():
-                yield _flipped(case, call, name, value).predicting(_UNSURE)
+        node = None if code.editable(called.unit) else code.at(frame)
+        if node is None or not (entered := outlines.function_at(code.project, called)):
+            continue
+        # A context is entered by its whole statement.
+        calls = [node] if isinstance(node, cst.Call) else names.calls(code, node, called.function)
+        for call, (name, value) in product(calls[:1], outlines.switches(entered).items()):
+            yield from (edit.predicting(_UNSURE) for edit in _flipped(code, call, name, value))
 
     def among_words(switches: dict[str, bool]) -> dict[str, bool]:
         # A library may put a prefix before the setting that it hands on, such as `ddp_`.
@@ -209,15 +211,20 @@ def settings(case: Case, part: Slice) -> Iterator[Edit]:
     for kind, (parameters, _) in case.fault.switches.items():
         read = among_words(parameters)
         for call, (name, value) in product(case.calls({kind}) if read else (), read.items()):
-            edit = _flipped(case, call, name, value)
-            yield edit.predicting(replace(_UNSURE, overrides=bool(case.classes(kind))))
+            prediction = replace(_UNSURE, overrides=bool(case.classes(kind)))
+            yield from (edit.predicting(prediction) for edit in _flipped(code, call, name, value))
 
 
-def _flipped(case: Case, call: cst.Call, name: str, value: bool) -> Edit:
+def _flipped(code: Code, call: cst.Call, name: str, value: bool) -> Iterator[Edit]:
+    """By its keyword; or else it may be any literal that the call gives by position."""
     given = names.keyword(call, name)
     value = _LITERALS.get(names.dotted(given and given.value), value)
-    edit = Edit(case.code, f"pass `{name}={not value}`").set_keyword(call, name, str(not value))
-    return edit.blame(given, "leads to this") if given else edit
+    edit = Edit(code, f"pass `{name}={not value}`").set_keyword(call, name, str(not value))
+    yield edit.blame(given, "leads to this") if given else edit
+    for argument in call.args if given is None else ():
+        if not argument.keyword and (literal := names.dotted(argument.value)) in _LITERALS:
+            other = str(not _LITERALS[literal])
+            yield Edit(code, f"pass {other} in place of {literal}").replace(argument.value, other)
 
 
 def _assigned(case: Case, switches: dict[str, bool]) -> Iterator[Edit]:

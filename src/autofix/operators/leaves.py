@@ -13,7 +13,7 @@ from autofix.model.decision import Prediction
 from autofix.model.reference import DETACHED_FIRST
 from autofix.operators import spots
 from autofix.source import names, stepping
-from autofix.source.code import Code, Statement
+from autofix.source.code import Code, Node, Statement
 from autofix.source.edit import Edit
 
 
@@ -101,13 +101,25 @@ def _updated(code: Code, run: list[Statement], clears: bool) -> Edit:
     edit, lines = Edit(code), []
     for update in run:
         path, value = code.text(names.targets(update)[0]), names.value_of(update) or update
-        if isinstance(value, cst.BinaryOperation) and code.text(value.left) == path:
-            symbol = code.text(value.operator).strip()
-            lines.append(f"{path} {symbol}= {code.text(value.right, brackets=True)}")
-        else:
-            lines.append(f"{path}.copy_({code.text(value)})")
-        if clears:
-            lines.append(f"{path}.grad = None")
+        lines += _writes(code, path, value, clears)
     if not names.is_unrecorded(code, run[0]):
         lines = [f"with {edit.torch(run[0])}.no_grad():", *("\t" + line for line in lines)]
     return edit.rewrite(run, lines)
+
+
+def _writes(code: Code, path: str, value: Node, clears: bool) -> list[str]:
+    """Lines that write a value into the tensor of that path, or into each tensor of its list."""
+    if isinstance(value, cst.ListComp) and not (value.for_in.ifs or value.for_in.inner_for_in):
+        loop = value.for_in
+        over = loop.iter.args if isinstance(loop.iter, cst.Call) else ()
+        lists = [code.text(argument.value) for argument in over] or [code.text(loop.iter)]
+        for own, item in zip(lists, names.parts(loop.target), strict=False):
+            if own == path:
+                head = f"for {code.text(loop.target)} in {code.text(loop.iter)}:"
+                body = _writes(code, code.text(item), value.elt, clears)
+                return [head, *(f"\t{line}" for line in body)]
+    line = f"{path}.copy_({code.text(value)})"
+    if isinstance(value, cst.BinaryOperation) and code.text(value.left) == path:
+        symbol = code.text(value.operator).strip()
+        line = f"{path} {symbol}= {code.text(value.right, brackets=True)}"
+    return [line, f"{path}.grad = None"] if clears else [line]

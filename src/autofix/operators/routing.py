@@ -31,24 +31,8 @@ def apart(case: Case, part: Slice) -> Iterator[Edit]:
         prediction = Prediction(constant(part.values))
         cuts = spots.where_read(case, list(part.values), lambda _: True)
     yield from (edit.predicting(prediction) for edit in islice(cuts, 10))
-
-
-def unrecorded_for_all(case: Case, part: Slice) -> Iterator[Edit]:
-    """Where neither loss wants the shared graph: in a function through which all of it begins.
-
-    The outermost comes first, as it serves the fewest other callers.
-    """
-    owners = case.trace.optimizers(parameters(sources(part.values)))
-    is_unwanted = len(part.homes) > 1 and all(owners.isdisjoint(own) for own in part.homes.values())
-    if not is_unwanted or not _can_be_parted(case, part):
-        return
-    code, behind = case.code, sources(part.values)
-    readers = (user for leaf in behind if leaf.parameter for user in leaf.users if user in behind)
-    stacks = {reader.stack for reader in readers}
-    for node in reversed(code.along(min(stacks, key=len, default=()))):
-        function = code.scope(node)
-        if not case.failing_in(function) and all(function in code.functions(s) for s in stacks):
-            yield contexts.whole_function(code, node).predicting(routed(case, part.homes))
+    if len(part.homes) > 1 and all(owners.isdisjoint(own) for own in part.homes.values()):
+        yield from (edit.predicting(prediction) for edit in contexts.value_unrecorded(case, part))
 
 
 def by_inputs(case: Case, part: Slice) -> Iterator[Edit]:
@@ -64,8 +48,10 @@ def by_inputs(case: Case, part: Slice) -> Iterator[Edit]:
 
 def _can_be_parted(case: Case, part: Slice) -> bool:
     """Not if the failing loss's way to its own parameters is outdated."""
+    if not part.homes or not part.conflicts:
+        return bool(part.homes)
     own = optimizers.computed_by(case, part.homes.get(case.fault.stack, set()))
-    return bool(part.homes) and not (part.conflicts and own & set(case.reuse.spoilt))
+    return own.isdisjoint(case.reuse.spoilt)
 
 
 def to_its_users(case: Case, part: Slice) -> Iterator[Edit]:

@@ -7,7 +7,7 @@ import libcst as cst
 
 from autofix.flow.case import Case
 from autofix.flow.slice import Slice
-from autofix.model.decision import Prediction
+from autofix.model.decision import Effect, Prediction, decides
 from autofix.model.learning import Schedule, WrongMode
 from autofix.model.trace import Stack
 from autofix.source import callers, names, stepping
@@ -18,18 +18,26 @@ from autofix.source.edit import Edit
 def back_to_training(case: Case, part: Slice) -> Iterator[Edit]:
     """Before training goes on, and not after the validation: a last test may need that mode."""
     found, code = part.observed, case.code
-    if not isinstance(found, WrongMode) or found.kind != "training":
-        return
-    switch = code.along(found.made)
-    model = names.dotted(names.receiver(switch[0])) if switch else ""
-    for node, path in _in_each_caller(code, found.made, model):
-        for own in (n for n in code.along(found.stack) if code.scope(n) is code.scope(node)):
+    if isinstance(found, WrongMode) and found.kind == "training":
+        yield from _before_training(code, found.made, found.stack)
+        edit = Edit(code)
+        for call in dict.fromkeys(filter(None, map(code.innermost, found.calls))):
+            edit.before(code.statement(call), [f"{_called(call)}.train()"])
+        yield edit
+    # A layer may cache or merge its weights in that mode, and so fail when it is trained.
+    for switch in case.fault.evaluating[:2] if case.trace.fault else ():
+        why = decides(Effect.TRAINING_MODE, "the model trained until `eval()` was called", False)
+        for edit in _before_training(code, switch, case.fault.stack):
+            edit.blame(code.along(switch)[0], "no `train()` follows")
+            yield edit.predicting(Prediction(evidence=(why,)))
+
+
+def _before_training(code: Code, switch: Stack, training: Stack) -> Iterator[Edit]:
+    model = names.dotted(names.receiver(code.innermost(switch)))
+    for node, path in _in_each_caller(code, switch, model):
+        for own in (n for n in code.along(training) if code.scope(n) is code.scope(node)):
             if (pair := code.meet(own, node)) and pair[0] is not pair[1]:
                 yield Edit(code).before(pair[0], [f"{path}.train()"])
-    edit = Edit(code)
-    for call in dict.fromkeys(filter(None, map(code.innermost, found.calls))):
-        edit.before(code.statement(call), [f"{_called(call)}.train()"])
-    yield edit
 
 
 def for_evaluation(case: Case, part: Slice) -> Iterator[Edit]:

@@ -45,6 +45,8 @@ class Operator:
     has_variants: bool = False
     #: Whether it has so many edits, of so little promise, that they wait until others have failed.
     is_last_resort: bool = False
+    #: Whether an edit of it that survives may change the decision, whatever else has.
+    brings_evidence: bool = False
 
 
 _SAME, _CONNECT, _CUT, _DROP = Effect.SAME, Effect.CONNECT, Effect.CUT, Effect.DROP
@@ -52,9 +54,11 @@ _OTHER_VALUE = Effect.OTHER_VALUE
 _ONCE_PER_STEP = "cut the graph once per step and keep the value"
 _STRAIGHT_THROUGH = "pass the gradient straight through it"
 _APART = "keep each loss out of the other optimizer's parameters"
+_TRAIN = "go back to training mode"
 _REOPEN = "keep the graph from the parameters to the loss"
 
 OPERATORS = [
+    Operator(Effect.TRAINING_MODE, switching.back_to_training, _TRAIN, brings_evidence=True),
     Operator(_SAME, functions.by_contract),
     Operator(_SAME, guarding.guarded),
     Operator(_SAME, pinning.pinned, "recompute with the values of the forward pass"),
@@ -68,7 +72,6 @@ OPERATORS = [
     Operator(_SAME, summing.counted, "backpropagate each part once, and add up its value"),
     Operator(_SAME, detaching.where_kept, "store the value without its graph"),
     Operator(_SAME, detaching.on_its_way_out, "detach the value where it leaves torch"),
-    Operator(_SAME, detaching.as_an_array, "make it an array, without its graph"),
     Operator(_SAME, moving.flag_deleted, "delete the line: the flag is set already"),
     Operator(_SAME, leaves.detached_first, "detach it first"),
     Operator(_SAME, copying.keeping_values, "keep the tensor that backward needs"),
@@ -92,7 +95,6 @@ OPERATORS = [
     Operator(Effect.RECOMPUTE, repeating.after_the_step, "compute it after the step"),
     Operator(Effect.RECOMPUTE, hoisting.for_each_step, "compute it again for each step"),
     Operator(Effect.APART, routing.apart, _APART),
-    Operator(Effect.APART, routing.unrecorded_for_all, _APART),
     Operator(Effect.APART, routing.by_inputs, _APART),
     Operator(Effect.APART, moving.swapped_apart, "take both gradients before either step"),
     Operator(_CONNECT, reopening.near_routes, _REOPEN, has_variants=True),
@@ -106,7 +108,6 @@ OPERATORS = [
     Operator(_CONNECT, contexts.recorded, "record this computation"),
     Operator(_CONNECT, reopening.routes, _REOPEN),
     Operator(_CONNECT, flags.create_graph, "give the derivative a graph"),
-    Operator(_CONNECT, flags.create_graph_on_the_way, "give the derivative a graph"),
     Operator(_CONNECT, leaves.requiring, "let the input require grad before it is used"),
     Operator(_CONNECT, leaves.make_leaf, "make the finished tensor the leaf"),
     Operator(_CONNECT, copying.for_a_deep_copy, "copy it with `clone`, which keeps the graph"),
@@ -127,7 +128,6 @@ OPERATORS = [
     Operator(_OTHER_VALUE, axes.squeezed, has_variants=True),
     Operator(_OTHER_VALUE, axes.along_the_other),
     Operator(_OTHER_VALUE, duplicating.real_copy, "make a real copy of the weights"),
-    Operator(_OTHER_VALUE, switching.back_to_training, "go back to training mode"),
     Operator(_OTHER_VALUE, switching.for_evaluation, "evaluate in evaluation mode"),
     Operator(_DROP, moving.repeat_deleted, "backpropagate it once"),
     Operator(_DROP, moving.step_deleted, "take both gradients, then step once"),

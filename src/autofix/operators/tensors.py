@@ -15,7 +15,7 @@ _ONLY_IN_PLACE = """normal_ uniform_ random_ exponential_ bernoulli_ fill_diagon
 def detached(path: str, form: str, level: int = 0) -> str | None:
     """An expression for the same nest of tensors without graphs. `form` is a Holder's."""
     outer, _, inner = form.partition(" ")
-    if outer == "tensor":
+    if outer in ("tensor", "detachable"):
         return f"{path}.detach()"
     if outer == "mixed":
         kind, _, forms = inner.partition(" ")

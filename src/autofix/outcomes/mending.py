@@ -159,5 +159,8 @@ def _upstream(own: Search, problem: Problem) -> Solution | None:
     again = None if own.screen.then_crashes else search.diagnoser.problem(problem.run)
     if again is None or project.editable(again.symptom.cause.unit):
         return None
+    # A library freezes weights or stops recording on purpose. The fault is in how it is called.
+    if any(cut.kind in ("frozen", "no-grad") for route in again.slice.routes for cut in route):
+        return None
     found = _distinct(search.solutions(again))
     return found[0] if found and not search.in_doubt(found[0]) else None

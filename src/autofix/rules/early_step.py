@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from autofix.flow import optimizers
 from autofix.flow.case import Case
-from autofix.flow.graph import parameters, uses
+from autofix.flow.graph import made_with, parameters
 from autofix.flow.slice import Slice
 from autofix.intent import steps as intent
 from autofix.model.decision import Effect, Level, Weight
@@ -75,7 +75,7 @@ def _own_optimizers(case: Case, update: Update) -> set[int]:
 def _computed_before(case: Case, update: Update) -> list[Node]:
     """What the loss has from the weights that this step, and those next to it, have changed."""
     moved = {key for step in (update, *case.reuse.stepped_since) for key in step.parameters}
-    stale = uses(node for node in case.fault.nodes if node.parameter in moved)
+    stale = made_with(case.fault.nodes, moved)
     made = (n for n in case.fault.nodes if n in stale and n.operation and n.time < update.time)
     # Autocast shares one cast of each weight among all its uses, so the cast marks no statement.
     return [node for node in made if not (node.kind == "ToCopy" and node.inputs[0].parameter)]

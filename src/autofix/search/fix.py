@@ -63,7 +63,16 @@ class Fix:
             return bool(self.starves)
         # A fresh start that differs from the first step's is not the author's first value.
         is_other_start = self.candidate.effect is Effect.RESTART and bool(self.changed_past)
-        return is_other_start or self.candidate.prediction.overrides
+        return is_other_start or self.candidate.prediction.overrides or self._thaws_in_part
+
+    @property
+    def _thaws_in_part(self) -> bool:
+        """Whether a setting gives the loss a graph again, but not to all that trained before."""
+        before = self.problem.run.trace.steps
+        if self.candidate.prediction.is_sure or self.problem.case.fault.kind != "no-graph":
+            return False
+        later = {key for step in self.trace.steps[len(before) :] for key in step.gradients}
+        return bool(before and later) and not later.issuperset(before[-1].gradients)
 
     @cached_property
     def starves(self) -> str:

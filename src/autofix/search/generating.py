@@ -19,6 +19,8 @@ class Candidate:
 
     effect: Effect
     title: str
+    #: The new text of each unit that it edits, and the whole project with those.
+    changes: dict[str, str]
     after: Project
     prediction: Prediction
     #: The guilty expression, where only trying the edit could tell which one it is.
@@ -34,7 +36,7 @@ def candidates(problem: Problem, operator: Operator) -> Iterator[Candidate]:
             after = problem.run.project.edited(changes)
             if all(_parses(after, unit, problem.case.code) for unit in changes):
                 title = edit.title or operator.title
-                yield Candidate(operator.effect, title, after, edit.prediction, edit.cause)
+                yield Candidate(operator.effect, title, changes, after, edit.prediction, edit.cause)
 
 
 def has_edit(problem: Problem) -> bool:

@@ -6,7 +6,7 @@ from itertools import islice
 
 from autofix.diagnosing import Problem
 from autofix.intent.deciding import Contender, decide, favoured
-from autofix.model.decision import Effect, Level, Standing, Weight
+from autofix.model.decision import Effect, Evidence, Level, Standing, Weight
 from autofix.model.report import Attempt
 from autofix.operators.table import OPERATORS, Operator
 from autofix.search import generating
@@ -65,6 +65,13 @@ class Stage:
                 self._run(operator)
         return self.ways()
 
+    @property
+    def evidence(self) -> list[Evidence]:
+        """The rule's, and what has come to light in the search."""
+        fixes = (fix for twins in self._survivors.values() for fix in twins[:1])
+        found = (piece for fix in fixes for piece in fix.candidate.prediction.evidence)
+        return [*self.problem.symptom.evidence, *found]
+
     def ways(self) -> list[Way]:
         if self._ways is None:
             self._ways = self._decided(self._grouped())
@@ -87,14 +94,15 @@ class Stage:
         if self._is_settled(effect):
             return False
         alive = [way for way in self.ways() if not all(map(self.is_dead_end, way.fixes))]
-        if not alive or effect is wanted or any(e.favours is effect for e in symptom.evidence):
+        is_favoured = operator.brings_evidence or any(e.favours is effect for e in self.evidence)
+        if not alive or effect is wanted or is_favoured:
             return True
         leader = min((way.fixes[0] for way in alive), key=lambda fix: (fix.is_suspect, fix.level))
         if operator.is_last_resort:
             return leader.is_suspect or leader.level > symptom.concerns
         if effect in symptom.when:
             return True
-        if favoured(symptom.evidence, Weight.DECIDES):
+        if favoured(self.evidence, Weight.DECIDES):
             return False
         if leader.is_suspect or leader.level > symptom.concerns:
             return effect.least <= leader.level
@@ -121,10 +129,16 @@ class Stage:
         for candidate in islice(self._pending[operator], _MOST_FOR_A_CHOICE if is_extra else None):
             if not self.may_go_on():
                 return
-            if not self._is_settled(candidate.effect, candidate.prediction.variant):
+            is_settled = self._is_settled(candidate.effect, candidate.prediction.variant)
+            if not is_settled and not self._has_survived(candidate):
                 self._try(candidate)
             if not operator.has_variants and self._is_settled(operator.effect):
                 return
+
+    def _has_survived(self, candidate: Candidate) -> bool:
+        """Whether another spelling of its effect came to the same text. It cannot do better."""
+        twins = self._survivors.get((candidate.effect, candidate.prediction.variant), ())
+        return any(fix.candidate.changes == candidate.changes for fix in twins)
 
     def _limited(self, candidates: Iterator[Candidate]) -> Iterator[Candidate]:
         yield from islice(candidates, MOST_EDITS)
@@ -168,7 +182,6 @@ class Stage:
         return ways
 
     def _decided(self, ways: list[Way]) -> list[Way]:
-        symptom = self.problem.symptom
         contenders = {
             Contender(
                 way.effects,
@@ -179,7 +192,7 @@ class Stage:
             ): way
             for way in ways
         }
-        standings = decide(list(contenders), symptom.evidence, symptom.concerns)
+        standings = decide(list(contenders), self.evidence, self.problem.symptom.concerns)
         for contender, standing in standings.items():
             contenders[contender].standing = standing
         return [contenders[contender] for contender in standings]

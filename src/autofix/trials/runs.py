@@ -120,7 +120,7 @@ class Trials:
             self._started.pop(oldest).cancel()
         self._started[key] = self._runner.start(
             project.files(),
-            self._config(watch) | {"measures_terms": is_first},
+            self._config(watch) | {"is_first": is_first},
             as_given=is_first,
             parks=is_first,
             begins_by=self._repeats_from if watch.again else math.inf,

@@ -9,6 +9,9 @@ from typing import Any
 
 #: Passes that are traced at the start, and from the pass that the host is interested in.
 _TRACED = 6
+#: Tracing costs by the operation. After so many, a first run stops it sooner: once each line has
+#: made so many passes. It has no fault to watch yet, and a later one gets a run of its own.
+_MANY_OPERATIONS, _PASSES_OF_A_LINE = 2_000, 3
 #: Passes that are traced before that one.
 _LEAD = 48
 #: A step may take this many derivatives. A brief run waits for the step that they go into.
@@ -32,11 +35,14 @@ class Budget:
         self._has_taken_a_derivative = False
         self._began = self._reached_focus = math.inf
         self._steps_past_focus: Counter[int] = Counter()
+        self._is_first: bool = config.get("is_first", False)
+        self._passes_by_line: Counter[int] = Counter()
         #: Whether more time would have let the run go on.
         self.ran_out_of_time = False
 
-    def start(self, passes: int) -> None:
+    def start(self, passes: int, stack: int) -> None:
         """A pass begins, after so many others."""
+        self._passes_by_line[stack] += 1
         self._began = min(self._began, time.monotonic())
         if passes >= self._focus:
             self._reached_focus = min(self._reached_focus, time.monotonic())
@@ -69,11 +75,15 @@ class Budget:
 
     def traces(self, passes: int, inner: int, steps: int, operations: int) -> bool:
         """`inner` of the passes ran inside others, and say nothing of how far training is."""
+        if self.elapsed > max(_HEAVY_PASS * passes, _HEAVY_OPERATION * operations):
+            return True
+        if self._is_first and operations > _MANY_OPERATIONS and steps >= _PASSES_OF_A_LINE - 1:
+            if min(self._passes_by_line.values()) >= _PASSES_OF_A_LINE:
+                return False
         if passes - inner < (5 * _TRACED if steps < 3 else _TRACED):
             return True
-        if self._focus - _LEAD <= passes < self._focus + _TRACED - 2 or self._awaits_a_step(passes):
-            return True
-        return self.elapsed > max(_HEAVY_PASS * passes, _HEAVY_OPERATION * operations)
+        is_in_focus = self._focus - _LEAD <= passes < self._focus + _TRACED - 2
+        return is_in_focus or self._awaits_a_step(passes)
 
     def is_near_focus(self, passes: int) -> bool:
         return passes >= self._focus - _TRACED

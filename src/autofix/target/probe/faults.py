@@ -192,6 +192,7 @@ def snapshot(
     terms = set(graph.terms(map(private.node_of, roots)))
     walked = list(watcher.history.walked.items())
     described, lost = [], _lost_parameters(watcher, nodes)
+    weights = {private.address(weight): weight for weight in watcher.ledger.every_tensor()}
     for node in nodes:
         entry: dict[str, Any] = {
             "kind": graph.kind(node),
@@ -213,6 +214,9 @@ def snapshot(
             entry["was_weight"] = any(number in each.weights for _, each in walked)
         if node in states:
             entry["state"] = states[node][0]
+            entry["weights"] = watcher.ledger.keys(
+                weights[block] for block in _saved_blocks(watcher, node) if block in weights
+            )
             entry["writes"] = [
                 (*w[:3], watcher.operations.settings.get(w.time), *w.addresses[:1])
                 for w in states[node][1]
@@ -223,6 +227,16 @@ def snapshot(
         "operations": [operation[:3] for operation in watcher.operations.log],
         "holders": [each for found in watcher.holders for each in found],
     }
+
+
+def _saved_blocks(watcher: Watcher, node: private.Node) -> set[int]:
+    """The memory of the overwritten tensors that a node saved; else that of all its operands."""
+    names = [name for name, state in private.spoilt(node) if state == "overwritten"]
+    saved = {private.address(t) for name in names for t in private.saved_tensors(node, name)}
+    index = watcher.operations.maker(node)
+    if names and not saved and index >= 0:
+        saved = set(watcher.operations.log[index].addresses)
+    return saved - {0}
 
 
 def _lost_parameters(watcher: Watcher, nodes: list[private.Node]) -> set[int]:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Iterable, Iterator
+from itertools import compress
 from typing import Any
 
 import torch
 
-from .private import Node, node_of
+from . import containers
+from .private import LeafNode, Node, node_of
 
 _LINEAR = frozenset(
     [
@@ -49,7 +51,7 @@ def kind(node: Node) -> str:
 
 
 def is_leaf(node: Node) -> bool:
-    return kind(node) == "AccumulateGrad"
+    return type(node) is LeafNode
 
 
 def inputs(node: Node) -> list[Node]:
@@ -68,7 +70,7 @@ def walk(roots: Iterable[Node]) -> list[Node]:
 
 
 def leaves(nodes: Iterable[Node]) -> list[torch.Tensor]:
-    return [node.variable for node in nodes if kind(node) == "AccumulateGrad"]
+    return [node.variable for node in nodes if type(node) is LeafNode]
 
 
 def terms(roots: Iterable[Node]) -> list[Node]:
@@ -110,10 +112,17 @@ def leading_to(nodes: list[Node], targets: Iterable[Node]) -> set[Node]:
     return found
 
 
+def live_tensors() -> list[torch.Tensor]:
+    """Those made since the probe began. The heap is large, so no Python code loops over it."""
+    objects = gc.get_objects()
+    kinds = list(map(type, objects))
+    wanted = {kind for kind in set(kinds) if issubclass(kind, torch.Tensor)}
+    return list(compress(objects, map(wanted.__contains__, kinds)))
+
+
 def live_roots() -> list[Node]:
     """The node of every tensor in this process that has one."""
-    tensors = (value for value in gc.get_objects() if issubclass(type(value), torch.Tensor))
-    return [node for node in map(node_of, tensors) if node is not None]
+    return [node for node in map(node_of, live_tensors()) if node is not None]
 
 
 def live_nodes() -> list[Node]:
@@ -125,7 +134,7 @@ def tensors_in(values: Iterable[Any], depth: int = 2) -> Iterator[torch.Tensor]:
     for value in values:
         if isinstance(value, torch.Tensor):
             yield value
-        # A subclass, such as a list of tensors that acts as one, may refuse to be a Boolean.
-        elif depth and isinstance(value, (list, tuple)) and len(value) > 0:
-            if not isinstance(value[0], (int, float)) or len(value) < 64:
-                yield from tensors_in(value, depth - 1)
+        elif depth and isinstance(value, (list, tuple)):
+            first = next(iter(containers.values(value)), None)
+            if not isinstance(first, (int, float)) or containers.length(value) < 64:
+                yield from tensors_in(containers.values(value), depth - 1)

@@ -32,6 +32,8 @@ class History:
         self.walked: dict[int, Walked] = {}
         #: The first pass through weights that had changed, if it raised nothing.
         self.hidden: faults.Fault | None = None
+        #: A pass that only reads old copies of the weights gives way to one that shows more.
+        self._saw_an_early_step = False
 
     def add(
         self, passes: list[Entry], roots: list[torch.Tensor], targets: list[torch.Tensor]
@@ -51,7 +53,9 @@ class History:
         if not self._watcher.is_tracing:
             return
         self._note_cuts(entry, roots, nodes, terms, walked)
-        if self.hidden is None and (stale := silent.stale_nodes(self._watcher, nodes)):
+        stale = [] if self._saw_an_early_step else silent.stale_nodes(self._watcher, nodes)
+        self._saw_an_early_step |= any(graph.kind(node) != "Clone" for node in stale)
+        if stale and (self.hidden is None or self._saw_an_early_step):
             states: dict[private.Node, Any] = dict.fromkeys(stale, ("stale", []))
             where = {"kind": "spoilt", "passes": index, "stack": entry["stack"], "attempt": entry}
             self.hidden = faults.snapshot(self._watcher, roots, graph.walk(tops), states) | where

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ..system import code_map
-from . import methods, numbering, private
+from . import containers, methods, numbering, private
 
 _MOST_OBJECTS = 20_000
 _MOST_ITEMS = 4_096
@@ -72,12 +72,12 @@ def _search(depth: int, names: dict[str, Any]) -> Iterator[Holder]:
         if issubclass(kind, _PLAIN + _OPAQUE) or id(value) in seen or len(owners) > _DEEPEST:
             continue
         seen.add(id(value))
-        if issubclass(kind, (*_SEQUENCES, dict)):
-            tensors = list(islice(contents(value, 4), _MOST_ITEMS))
-            if tensors:
-                yield Holder(depth, path, value, tensors, owners)
-            if tensors and (form(value) or len(value) > 8 or issubclass(kind, (list, deque))):
-                continue
+        is_whole = containers.is_one(value) or methods.can_be_detached(value)
+        if is_whole and (tensors := list(islice(contents(value, 4), _MOST_ITEMS))):
+            yield Holder(depth, path, value, tensors, owners)
+            if containers.is_one(value):
+                if form(value) or containers.length(value) > 8 or issubclass(kind, (list, deque)):
+                    continue
         chain = (*owners, (path, value))
         pending.extend((path + step, member, chain) for step, member in members(value))
 
@@ -92,11 +92,9 @@ def members(value: Any) -> list[tuple[str, Any]]:
         if isinstance(value, (torch.nn.ModuleDict, torch.nn.ParameterDict)):
             return [(f"[{name!r}]", member) for name, member in named]
         return [(f"[{name}]" if name.isdigit() else f".{name}", member) for name, member in named]
-    if isinstance(value, dict):
-        items = islice(dict.items(value), 64)
+    if containers.is_one(value):
+        items = islice(containers.items(value), 64)
         return [(f"[{key!r}]", item) for key, item in items if type(key) in (str, int)]
-    if isinstance(value, _SEQUENCES):
-        return [(f"[{index}]", item) for index, item in enumerate(islice(value, 64))]
     return [(f".{name}", member) for name, member in attributes(value).items()]
 
 
@@ -112,22 +110,28 @@ def attributes(value: Any) -> dict[str, Any]:
 def contents(value: Any, depth: int) -> Iterator[torch.Tensor]:
     if issubclass(type(value), torch.Tensor):
         yield value
-    elif depth and issubclass(type(value), (*_SEQUENCES, dict)):
-        items = dict.values(value) if isinstance(value, dict) else value
-        for item in islice(items, _MOST_ITEMS):
+    elif depth and containers.is_one(value):
+        for item in islice(containers.values(value), _MOST_ITEMS):
             if not issubclass(type(item), _PLAIN):
                 yield from contents(item, depth - 1)
-    elif 0 < depth < 4 and hasattr(type(value), "__dataclass_fields__"):
+    elif methods.can_be_detached(value) or (
+        0 < depth < 4 and hasattr(type(value), "__dataclass_fields__")
+    ):
         yield from contents(attributes(value), depth)
 
 
 def form(value: Any, depth: int = _DEEPEST_FORM) -> str:
-    """How tensors are nested: "tensor", "list tuple tensor", "mixed list tensor|"; or ""."""
+    """How tensors are nested: "tensor", "list tuple tensor", "mixed list tensor|"; or "".
+
+    "detachable" stands for an object that detaches what it holds, as a TensorDict does.
+    """
     if issubclass(type(value), torch.Tensor):
         return "tensor"
-    if not depth or not issubclass(type(value), (*_SEQUENCES, dict)):
+    if methods.can_be_detached(value):
+        return "detachable"
+    if not depth or not containers.is_one(value):
         return ""
-    items = list(islice(dict.values(value) if isinstance(value, dict) else value, 64))
+    items = list(islice(containers.values(value), 64))
     forms = {form(item, depth - 1) for item in items if item is not None}
     outer = "dict" if isinstance(value, dict) else type(value).__name__
     if depth == _DEEPEST_FORM and outer in ("list", "tuple") and len(forms) > 1 and len(items) <= 8:

@@ -27,6 +27,7 @@ Wrapper = Callable[..., Any]
 #: Calls that make nodes or write in place, of which torch tells no function mode.
 _SHOWN_TO_NO_MODE: list[tuple[Any, str]] = [
     (torch.Tensor, "set_"),
+    (torch.Tensor, "as_subclass"),
     (torch.ScriptFunction, "__call__"),
     (torch.ScriptMethod, "__call__"),
 ]
@@ -206,11 +207,29 @@ def _before_step(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> An
         watcher.repairs.calls.round_step("before", optimizer)
         given = any(map(callable, (*args[1:], *kwargs.values())))
         watcher.before_step(optimizer, given)
-        # An optimizer may move the weights between the calls of its closure, as LBFGS does.
-        if (hold := watcher.repairs.hold) and given:
-            closures = tuple(map(hold.around, args[1:]))
-            return (*args[:1], *closures), {k: hold.around(v) for k, v in kwargs.items()}
+        if given:
+            closures = (_watched(watcher, argument) for argument in args[1:])
+            return (args[0], *closures), {k: _watched(watcher, v) for k, v in kwargs.items()}
     return None
+
+
+def _watched(watcher: Watcher, argument: Any) -> Any:
+    """An argument of a step. A closure is the script's own work, in the middle of an update."""
+    if not callable(argument):
+        return argument
+    # An optimizer may move the weights between the calls of its closure, as LBFGS does.
+    held = watcher.repairs.hold.around(argument) if watcher.repairs.hold else argument
+    if not watcher.only_updates:
+        return held
+
+    def closure() -> Any:
+        watcher.only_updates = False
+        try:
+            return held()
+        finally:
+            watcher.only_updates = True
+
+    return closure
 
 
 def _after_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:

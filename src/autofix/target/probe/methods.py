@@ -8,6 +8,8 @@ import types
 from functools import cache
 from typing import Any, NamedTuple
 
+import torch
+
 from ..system import code_map
 from ..system.origins import is_installed
 
@@ -40,11 +42,27 @@ def of_owners(owners: tuple[tuple[str, Any], ...], attribute: str) -> list[list[
             only_stores = attribute in method.stores and attribute not in method.loads
             if (not is_own and not called) or (method.required and attribute in method.loads):
                 continue
+            if method.required and method.name.startswith("_") and path != "self":
+                continue  # what a private method takes is no guess for an outsider
             makes_blanks = any(name.startswith(_BLANKS) for name in method.names - {"zero_grad"})
             starts = only_stores or (is_own and makes_blanks) or any(called)
             writers[method.name] = starts or writers.get(method.name, False)
             found.append([path, method.name, method.required, starts, method.is_hook])
     return list({(row[0], row[1]): row for row in found}.values())
+
+
+def can_be_detached(value: Any) -> bool:
+    """Whether it has a `detach()` that returns a value, as a tensor's does."""
+    kind: Any = type(value)
+    return _has_a_detach(kind)
+
+
+@cache
+def _has_a_detach(kind: type) -> bool:
+    function = inspect.getattr_static(kind, "detach", None)
+    if not isinstance(function, types.FunctionType) or issubclass(kind, torch.nn.Module):
+        return False
+    return _returns_a_value(code_map.original(function.__code__))
 
 
 @cache
@@ -63,22 +81,28 @@ def _methods(kind: type) -> list[_Method]:
             found.pop(name, None)
             code = code_map.original(getattr(function, "__code__", _methods.__wrapped__.__code__))
             is_library = is_installed(code.co_filename)
-            if method := _described(
-                name, function, code, name in from_libraries and not is_library
-            ):
+            method = _described(name, function, code, name in from_libraries and not is_library)
+            if method:
                 found[name] = method
             if is_library:
                 from_libraries.add(name)
     return list(found.values())
 
 
+def _returns_a_value(code: types.CodeType) -> bool:
+    """Other than None, or the object itself."""
+    steps = list(dis.get_instructions(code))
+    returned = [a for a, b in zip(steps, steps[1:]) if b.opname == "RETURN_VALUE"]
+    returned += [step for step in steps if step.opname == "RETURN_CONST"]
+    nothing = (None, *code.co_varnames[:1])
+    is_generator = bool(code.co_flags & inspect.CO_GENERATOR)
+    return is_generator or any(step.arg is None or step.argval not in nothing for step in returned)
+
+
 def _described(name: str, function: Any, code: types.CodeType, is_hook: bool) -> _Method | None:
-    if code.co_flags & inspect.CO_GENERATOR or not _TRAINS.isdisjoint(code.co_names):
+    if _returns_a_value(code) or not _TRAINS.isdisjoint(code.co_names):
         return None
     steps = list(dis.get_instructions(code))
-    last = (a for a, b in zip(steps, steps[1:]) if b.opname == "RETURN_VALUE")
-    if any(step.opname != "LOAD_CONST" and step.argval != code.co_varnames[0] for step in last):
-        return None
     texts = {constant for constant in code.co_consts if isinstance(constant, str)}
     defaults = len(getattr(function, "__defaults__", None) or ())
     return _Method(

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 
 from ..system.origins import is_installed
-from . import graph, holders, private
+from . import containers, graph, holders, private
 from .reading import Values
 from .sketch import as_sketches, measure
 from .stacks import is_user_file
@@ -246,8 +246,8 @@ class Orphans:
 def _collections(holder: holders.Holder, left_out: set[int]) -> Iterator[tuple[str, Any, str]]:
     """The items of each container on a holder's path that is left out whole, with its name."""
     for path, value in (*holder.owners, (holder.path, holder.value)):
-        if isinstance(value, _CONTAINERS) and len(value) <= _MOST_ITEMS:
-            items = list(value.values() if isinstance(value, dict) else value)
+        if isinstance(value, _CONTAINERS) and containers.length(value) <= _MOST_ITEMS:
+            items = list(containers.values(value))
             spelling = f"{path}.values()" if isinstance(value, dict) else path
             if all(isinstance(e, torch.nn.Module) and _is_left_out(e, left_out) for e in items):
                 yield from ((spelling, item, "modules") for item in items)
@@ -280,8 +280,8 @@ def _seats() -> dict[int, Seat]:
 def _members(value: Any, depth: int) -> Iterator[tuple[str, Any]]:
     if isinstance(value, (torch.nn.Module, torch.Tensor)):
         yield "", value
-    elif depth and isinstance(value, _CONTAINERS) and len(value) <= _MOST_ITEMS:
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+    elif depth and isinstance(value, _CONTAINERS) and containers.length(value) <= _MOST_ITEMS:
+        for key, item in containers.items(value):
             for indexes, member in _members(item, depth - 1):
                 yield f"[{key!r}]{indexes}", member
 

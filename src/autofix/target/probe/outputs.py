@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ..system import compiling
-from . import holders, private, sites
+from . import containers, holders, private, sites
 from .reading import Values
 from .sightings import is_among
 from .sketch import measure
@@ -153,7 +153,6 @@ def _parts(value: Any, path: str, reads_tensors: bool) -> Iterator[tuple[str, An
         if not isinstance(value, int) or value.bit_length() < 64:
             yield path, int(value) if isinstance(value, int) else float(value)
     elif issubclass(kind, (dict, list, tuple)) and reads_tensors and path.count("[") < _DEEPEST:
-        items = dict.items(value) if issubclass(kind, dict) else enumerate(value)
-        for key, item in islice(items, _MOST_PARTS):
+        for key, item in islice(containers.items(value), _MOST_PARTS):
             if type(key) in (str, int):
                 yield from _parts(item, f"{path}[{key!r}]", reads_tensors)

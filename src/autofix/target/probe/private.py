@@ -25,6 +25,8 @@ _C: Any = torch._C
 
 #: Where `torch.nn.functional` finds its dropouts.
 kernels: Any = torch._VF
+#: The class of the node that fills a leaf's `.grad`.
+LeafNode = _C._functions.AccumulateGrad
 #: Rises when this thread makes a node.
 nodes_made = _C._autograd._get_sequence_nr
 #: A context in which no torch function mode sees anything.

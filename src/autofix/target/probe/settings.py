@@ -39,7 +39,7 @@ class Settings:
                 elif (listed := _as_numbers(value)) is not None:
                     numbers[name] = listed
             groups.append(numbers)
-        for (numbers, name), listed in zip(places, self._readings.now(tensors)):
+        for (numbers, name), listed in zip(places, self._readings.now(tensors) if tensors else ()):
             numbers[name] = listed
         return groups
 

@@ -3,28 +3,19 @@
 from __future__ import annotations
 
 import os
-import threading
-from collections import deque
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from . import holders, instrumenting, numbering, private
+from . import containers, holders, instrumenting, numbering, private
 
 if TYPE_CHECKING:
     from .watcher import Watcher
 
 _NUMBERS = frozenset({int, float, bool, type(None)})
-_CONTAINERS = (list, tuple, dict, deque)
 _MOST_ITEMS, _MOST_MARKS = 64, 2048
-
-
-def _is_small(value: Any) -> bool:
-    """A subclass's own `__len__` may mean something else, or fail while the object is made."""
-    bases = (base for base in _CONTAINERS if issubclass(type(value), base))
-    return all(base.__len__(value) <= _MOST_ITEMS for base in bases)
 
 
 def is_among(filename: str, files: list[str]) -> bool:
@@ -35,7 +26,7 @@ def is_among(filename: str, files: list[str]) -> bool:
 
 class Sightings:
     def __init__(self, watcher: Watcher, files: list[str]) -> None:
-        self._watcher, self._thread = watcher, threading.local()
+        self._watcher = watcher
         #: For each expression: (node, memory) of each tensor, with the time it first had it.
         self._marks: dict[int, dict[tuple[int, int], int]] = {}
         self._forms: dict[int, set[str]] = {}
@@ -56,15 +47,11 @@ class Sightings:
         kind = type(value)
         if kind in _NUMBERS:
             self._forms.setdefault(site, set()).add("none" if value is None else "number")
-        elif self._watcher.is_tracing and issubclass(kind, (torch.Tensor, *_CONTAINERS)):
-            # Looking into a container of the project's own class runs watched code again.
-            if not getattr(self._thread, "is_looking", False) and _is_small(value):
-                self._thread.is_looking = True
-                try:
-                    with private.unobserved():
-                        self._note(site, value)
-                finally:
-                    self._thread.is_looking = False
+        elif self._watcher.is_tracing:
+            is_small = containers.is_one(value) and containers.length(value) <= _MOST_ITEMS
+            if is_small or issubclass(kind, torch.Tensor):
+                with private.unobserved():
+                    self._note(site, value)
         return value
 
     def _note(self, site: int, value: Any) -> None:

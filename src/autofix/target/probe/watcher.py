@@ -295,8 +295,8 @@ class Watcher:
         self.loaders.passed()
         if self.outputs is not None:
             self.outputs.before_pass()
-        self.budget.start(len(self._passes))
         entry = self._entry(roots, arguments)
+        self.budget.start(len(self._passes), entry["stack"])
         self._precision.before_pass(entry["stack"], roots)
         if not self.ledger.has_optimizer:
             self.ledger.keys(graph.leaves(graph.walk(map(private.node_of, roots))))
@@ -407,6 +407,7 @@ class Watcher:
                 self.ledger.models.look(self.stacks.user_frames())
                 raised = traceback.walk_tb(error.__traceback__ if error else None)
                 unwound = [frame for frame, _ in raised]
+                fault["evaluating"] = self.learning.modes.left_in_evaluation()
                 fault["switches"] = switches.find(unwound or self.stacks.user_frames())
             protocol = self.protocol.export()
         return {

@@ -58,7 +58,7 @@ class Hold:
             self._put_back()
             return closure()
 
-        return held if callable(closure) else closure
+        return held
 
     def _put_back(self) -> None:
         for weight, value in self._kept:

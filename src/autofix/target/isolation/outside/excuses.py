@@ -13,7 +13,7 @@ import linecache
 import sys
 import time
 import traceback
-from types import CodeType
+from types import CodeType, FrameType
 
 from ...system import compiling
 from ...system.origins import is_project_file
@@ -30,7 +30,8 @@ class Excuses:
         self._border = border
         #: When the script last trained, and the functions that have led to training.
         self._trained_at = 0.0
-        self._trainers: set[CodeType] = set()
+        #: They go by their ids, since hashing a code object reads all of it.
+        self._trainers: dict[int, CodeType] = {}
         #: For the library of each error so far, what had been held back. It may go on failing.
         self._causes: dict[str, str] = {}
         vars(builtins)[_EXCUSE] = self._excuses
@@ -38,7 +39,10 @@ class Excuses:
 
     def note_training(self) -> None:
         self._trained_at = time.time()
-        self._trainers.update(frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
+        frame: FrameType | None = sys._getframe()
+        while frame is not None:  # at every pass and step, so no line numbers are looked up
+            self._trainers[id(frame.f_code)] = frame.f_code
+            frame = frame.f_back
 
     def held_since_training(self) -> str:
         return self._border.held_since(self._trained_at)
@@ -62,7 +66,7 @@ class Excuses:
         for frame, number in reversed(list(traceback.walk_tb(error.__traceback__))):
             if is_project_file(filename := frame.f_code.co_filename):
                 found.append([filename, linecache.getline(filename, number).strip()])
-            if frame.f_code in self._trainers:  # To cut this function short would lose steps.
+            if id(frame.f_code) in self._trainers:  # To cut this function short would lose steps.
                 break
         return found
 
@@ -70,7 +74,7 @@ class Excuses:
         error = sys.exc_info()[1]
         assert error is not None and error.__traceback__ is not None
         left = traceback.walk_tb(error.__traceback__.tb_next)
-        if any(frame.f_code in self._trainers for frame, _ in left) or not self.cause_of(error):
+        if any(id(frame.f_code) in self._trainers for frame, _ in left) or not self.cause_of(error):
             return False
         filename, number = (
             error.__traceback__.tb_frame.f_code.co_filename,

@@ -73,7 +73,7 @@ class Learning:
         self._zeroing.watch(nodes)
         if len(roots) == 1 and roots[0].numel() == 1 and nodes:
             is_harmless = not self._has_hooks and side_passes.go_unnoticed(self._watcher, nodes)
-            measures = visit == _FIRST_PASSES and bool(self._watcher.config.get("measures_terms"))
+            measures = visit == _FIRST_PASSES and bool(self._watcher.config.get("is_first"))
             self._terms.look(entry["stack"], roots[0], measures and is_harmless)
             if is_harmless and visit < _FIRST_PASSES:
                 self.mixing.look(roots[0], nodes)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import gc
 import weakref
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
-from .. import private
+from .. import graph, private
 from .side_passes import is_plain
 
 if TYPE_CHECKING:
@@ -73,7 +72,7 @@ class Aliases:
         if count > 2 and count & (count - 1) == 0:
             ledger = self._watcher.ledger
             weights = set(map(_memory, filter(is_plain, ledger.every_tensor())))
-            every = (value for value in gc.get_objects() if type(value) is torch.nn.Parameter)
+            every = (value for value in graph.live_tensors() if type(value) is torch.nn.Parameter)
             others = (value for value in every if is_plain(value) and ledger.find(value) is None)
             self.are_shared = any(other.numel() and _memory(other) in weights for other in others)
 

@@ -61,6 +61,10 @@ class Modes:
             self._conclude(left)
         return list(self._found.values())
 
+    def left_in_evaluation(self) -> list[int]:
+        """The latest call of `eval()` on each model that trained before it, and is still off."""
+        return [left.stack for left in self._left_off.values() if left.follows_training]
+
     def switch(self, model: torch.nn.Module, mode: Any, run: Callable[[], Any]) -> Any:
         """Round `train` and `eval`, which call themselves for each layer."""
         if mode:

@@ -1,0 +1,282 @@
+"""Faults in a script that are bound up with how a library works. `library.py` may not be edited."""
+
+import textwrap
+
+from engine.desk import HEAD, changed_lines, rules
+
+NET = """
+import library
+net = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 1))
+optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+"""
+STEP = """
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+"""
+
+
+def fix(desk, library, *parts):
+    script = HEAD + "".join(part if part is STEP else textwrap.dedent(part) for part in parts)
+    desk.lay(script, library=HEAD + textwrap.dedent(library))
+    return desk.fix(exclude=("library.py",))
+
+
+def added(diff):
+    return [line[1:].strip() for line in diff.splitlines() if line[:1] == "+" and line[:3] != "+++"]
+
+
+def written(report):
+    assert report.status == "fixable", report.summary
+    return added(report.diff)
+
+
+def offered(report):
+    assert report.status == "unfixed"
+    return [added(choice.diff) for choice in report.choices]
+
+
+def test_the_probe_runs_no_code_of_a_containers_subclass(desk):
+    library = """
+    def refuse(self, *arguments):
+        raise NotImplementedError
+
+    OWN = dict.fromkeys(("__len__", "__iter__", "__getitem__", "items", "values"), refuse)
+    Layout, Rows, Table = (type("Odd", (kind,), OWN) for kind in (tuple, list, dict))
+    """
+    program = """
+    net.layout, net.rows = library.Layout((1, 2)), library.Rows([torch.ones(1)])
+    net.table = library.Table(scale=torch.ones(1))
+    for x in torch.randn(8, 5, 3):
+        loss = net(x).square().mean()
+    """
+    report = fix(desk, library, NET, program, STEP)
+    assert (report.status, report.findings) == ("healthy", ())
+
+
+MERGING = """
+class Adapted(nn.Module):
+    def __init__(self, merges=True):
+        super().__init__()
+        self.merges, self.base = merges, torch.eye(3)
+        self.change = nn.Parameter(torch.zeros(3, 3))
+
+    def forward(self, x):
+        if self.merges and not self.training:
+            return x @ (self.base + self.change.detach())
+        return x @ (self.base + self.change)
+"""
+VALIDATED = """
+import library
+net = nn.Sequential(
+    library.Adapted(),
+    library.Adapted(),
+)
+optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+for epoch in range(3):
+    for x in torch.randn(3, 5, 3):
+        loss = net(x).square().mean()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+    {switch}
+"""
+
+
+def test_a_crash_that_comes_of_staying_in_evaluation_mode(desk):
+    report = fix(desk, MERGING, VALIDATED.format(switch="net.eval()"))
+    assert written(report) == ["net.train()"]
+    assert report.findings[0].cause.source.strip() == "net.eval()"
+
+
+def test_a_setting_that_lets_only_one_layer_train_again_is_not_written(desk):
+    switch = "net[0].training = net[1].training = False"
+    report = fix(desk, MERGING, VALIDATED.format(switch=switch))
+    assert (report.status, changed_lines(report)) == ("unfixed", [])
+
+
+def test_evaluation_mode_is_not_blamed_for_another_fault(desk):
+    program = """
+    for step, x in enumerate(torch.randn(8, 5, 3)):
+        if step == 2:
+            net.eval()
+        out = net(x).sigmoid()
+        if step > 2:
+            out *= 2
+        loss = out.mean()
+    """
+    assert written(fix(desk, "", NET, program, STEP)) == ["out = out * 2"]
+
+
+def test_state_in_an_object_that_detaches_itself(desk):
+    library = """
+    class Bundle:
+        def __init__(self, **parts):
+            self._parts = parts
+
+        def detach(self):
+            return Bundle(**{name: part.detach() for name, part in self._parts.items()})
+
+        def moved(self, net):
+            place, speed = self._parts.values()
+            return Bundle(place=place + speed, speed=speed + 0.1 * net(place))
+
+        def cost(self):
+            return sum(part.square().mean() for part in self._parts.values())
+    """
+    program = """
+    world = library.Bundle(place=torch.ones(3), speed=torch.zeros(3))
+    for _ in range(8):
+        world = world.moved(net)
+        loss = world.cost()
+    """
+    assert written(fix(desk, library, NET, program, STEP)) == ["world = world.detach()"]
+
+
+def test_a_carried_value_that_makes_the_loss_leap_is_a_question(desk):
+    library = """
+    class Integrator:
+        place = torch.zeros(1)
+
+        def __call__(self, speeds):
+            self.place = self.place + speeds.sum(0)
+            return self.place
+    """
+    program = """
+    integrator = library.Integrator()
+    for _ in range(8):
+        loss = (integrator(10 + 0.1 * net(torch.randn(5, 3))) - 49).square().mean()
+    """
+    report = fix(desk, library, NET, program, STEP)
+    assert len(offered(report)) == 2
+    assert "the loss leaps" in report.choices[0].evidence[0]
+
+
+def test_a_step_changes_weights_that_a_loss_used_without_their_graph(desk):
+    library = """
+    def losses(actor, critic, x):
+        fixed = nn.functional.linear(actor(x), critic.weight.detach())
+        return -fixed.mean(), (critic(x[:, :1]) - 1).square().mean()
+    """
+    program = """
+    critic = nn.Linear(1, 1)
+    critics = torch.optim.SGD(critic.parameters(), lr=0.1)
+    for x in torch.randn(8, 5, 3):
+        loss, error = library.losses(net, critic, x)
+        critics.zero_grad()
+        error.backward()
+        critics.step()
+    """
+    report = fix(desk, library, NET, program, STEP)
+    assert rules(report) == ["stale-weights"]
+    assert offered(report) == [["critics.step()"], ["loss, _ = library.losses(net, critic, x)"]]
+
+
+def test_a_setting_of_a_call_that_makes_a_context(desk):
+    library = """
+    from contextlib import contextmanager
+
+    @contextmanager
+    def weights_of(net, copied=True):
+        weight = net[0].weight
+        yield weight.detach().requires_grad_() if copied else weight
+    """
+    program = """
+    for x in torch.randn(8, 5, 3):
+        with library.weights_of(net) as weight:
+            loss = (x @ weight.T).square().mean()
+            (net[0].weight.grad,) = torch.autograd.grad(loss, net[0].weight)
+        optimizer.step()
+    """
+    report = fix(desk, library, NET, program)
+    assert offered(report) == [["with library.weights_of(net, copied=False) as weight:"]]
+
+
+PREDICTING = """
+def predict(net, x, training=False):
+    with torch.set_grad_enabled(training):
+        return net(x)
+"""
+
+
+def test_recording_that_is_switched_off_inside_a_closure(desk):
+    program = """
+    for x in torch.randn(8, 5, 3):
+        def closure():
+            optimizer.zero_grad()
+            library.predict(net, x).square().mean().backward()
+        optimizer.step(closure)
+    """
+    (line,) = written(fix(desk, PREDICTING, NET, program))
+    assert "library.predict(net, x, training=True)" in line
+
+
+def test_a_setting_that_is_given_by_position(desk):
+    program = """
+    for x in torch.randn(8, 5, 3):
+        loss = library.predict(net, x, False).square().mean()
+    """
+    (line,) = written(fix(desk, PREDICTING, NET, program, STEP))
+    assert "library.predict(net, x, True)" in line
+
+
+def test_a_library_is_not_told_to_undo_its_own_switch(desk):
+    library = """
+    @torch.no_grad()
+    def score(net, x):
+        return net(x).square().mean()
+    """
+    program = """
+    for x in torch.randn(8, 5, 3):
+        loss = library.score(net, x)
+    """
+    report = fix(desk, library, NET, program, STEP)
+    (finding,) = report.findings
+    assert (report.status, finding.cause.path, finding.alternatives) == ("unfixed", "train.py", ())
+
+
+def test_a_hoisted_value_of_a_tensors_subclass(desk):
+    library = """
+    class Pose(torch.Tensor):
+        pass
+
+    def pose(angles):
+        return angles.exp().as_subclass(Pose)
+    """
+    program = """
+    turn = library.pose(net[0].weight)
+    for x in torch.randn(8, 5, 3):
+        loss = (x @ turn.T).square().mean()
+    """
+    report = fix(desk, library, NET, program, STEP)
+    assert rules(report) == ["hoisted-graph"]
+    assert written(report) == ["turn = library.pose(net[0].weight)"]
+
+
+def test_a_normaliser_that_is_computed_once_is_not_taken_for_a_target(desk):
+    program = """
+    total = net(torch.randn(20, 3)).exp().mean()
+    for x in torch.randn(8, 5, 3):
+        loss = -(net(x) - total.log()).mean()
+    """
+    assert "compute it again for each step" in [
+        choice.title for choice in fix(desk, "", NET, program, STEP).choices
+    ]
+
+
+def test_a_list_of_weights_that_is_replaced(desk):
+    program = """
+    factors = [torch.rand(4, 2, requires_grad=True) for _ in range(2)]
+    optimizer = torch.optim.SGD(factors, lr=0.1)
+    for _ in range(8):
+        loss = (factors[0] @ factors[1].T - 0.1).square().mean()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        with torch.no_grad():
+            factors = [factor.clamp(min=0) for factor in factors]
+    """
+    assert written(fix(desk, "", program)) == [
+        "for factor in factors:",
+        "factor.copy_(factor.clamp(min=0))",
+    ]
