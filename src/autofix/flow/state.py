@@ -9,6 +9,7 @@ from autofix.flow.carriers import Carriers
 from autofix.flow.graph import LAYERS, parameters, reach, sources, uses
 from autofix.model.trace import Node, Operation
 from autofix.source import names
+from autofix.source.code import Statement
 
 _BLENDS = {"Add", "Sub", "Mul", "Div", "Lerp", "Sqrt", "Clone", "Copy", "CopySlices", "Stack"}
 _BLENDS |= {"View", "Squeeze", "Unsqueeze", "Select", "Expand", "T", "Transpose", "ToCopy"}
@@ -95,6 +96,19 @@ class State(Carriers):
     def is_unrolled(self) -> bool:
         """Whether one step runs the recurrence over a sequence."""
         return self.is_kernel or self.frames[1] > 1
+
+    @cached_property
+    def several_calls(self) -> list[Statement]:
+        """The statements of one step that each run a sequence through it, if there are several."""
+        line, code, since = self.old[0].stack[-1:], self.code, self.reuse.boundary
+        own = [
+            op.stack for op in self.fault.operations if op.time >= since and op.stack[-1:] == line
+        ]
+        if not self.is_kernel and len(own) <= len(set(own)):
+            return []
+        blocks = map(code.siblings, code.running(self.fault.stack))
+        found = (set(code.running_among(block, *own)) for block in blocks)
+        return sorted(next((calls for calls in found if len(calls) > 1), ()), key=code.start)
 
     @cached_property
     def wipes(self) -> list[Node]:

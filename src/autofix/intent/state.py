@@ -31,8 +31,11 @@ def weigh(state: State) -> list[Evidence]:
         return [decides(Effect.SAME, "the script already resets the value in place")]
     if state.is_written_in:
         return [doubt(Effect.CUT, "the value is only written into a buffer")]
+    for_resetting = list(_for_resetting(state))
+    if state.several_calls:  # a fresh start may be due before each of them
+        for_resetting = [doubt(piece.favours, piece.text) for piece in for_resetting]
     # That the chunks of one sequence follow on says nothing of the next sequence.
-    return [*(list(_about_sequences(state)) or _for_carrying(state)), *_for_resetting(state)]
+    return [*(list(_about_sequences(state)) or _for_carrying(state)), *for_resetting]
 
 
 def _for_carrying(state: State) -> Iterator[Evidence]:

@@ -20,7 +20,8 @@ def weigh(case: Case, value: Node) -> list[Evidence]:
     if value in case.reuse.snapshots and _cancels(case, value):
         return [decides(Effect.CUT, "it is only compared with the weight that it was copied from")]
     if _is_derived(case, value, old):
-        return [decides(Effect.CUT, "it is a target made from a value that the loss trains")]
+        why = "it is a target made from a value that the loss trains"
+        return [decides(Effect.CUT, why, rules_out=False)]  # some make it anew for each step
     if _is_only_route(case, value, old):
         return [hint(Effect.RECOMPUTE, "some parameters get their gradient only through it")]
     if comparisons := _only_comparisons(case, value, old):

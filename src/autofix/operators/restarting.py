@@ -40,6 +40,18 @@ def per_step(case: Case, part: Slice) -> Iterator[Edit]:
                 yield Edit(case.code).after(end, loops.for_each(cover, paths, spell)[0])
 
 
+def per_call(case: Case, part: Slice) -> Iterator[Edit]:
+    """For a step that runs several sequences through one network, such as two views of a batch."""
+    if (state := part.state) is None or state.is_only_kept or not (calls := state.several_calls):
+        return
+    for scope, group in variables.by_frame(case.code, state.holders):
+        for lines in _method_calls(state, group, calls[0], starts=True):
+            edit = Edit(case.code).predicting(_UNSURE)
+            for call in calls if scope is case.code.scope(calls[0]) else ():
+                edit.before(call, lines)
+            yield edit
+
+
 def per_sequence(case: Case, part: Slice) -> Iterator[Edit]:
     """At the top of an outer loop. The graph is still to be cut within a sequence."""
     if (state := part.state) and state.outer_loop:
@@ -73,6 +85,13 @@ def _place(state: State, scope: Scope) -> Statement | None:
 
 
 def _by_method(state: State, group: list[Holder], place: Statement, starts: bool) -> Iterator[Edit]:
+    for lines in _method_calls(state, group, place, starts):
+        yield Edit(state.code).before(place, lines).predicting(_UNSURE)
+
+
+def _method_calls(
+    state: State, group: list[Holder], place: Statement, starts: bool
+) -> Iterator[list[str]]:
     """Only a run shows what a method does. The program's own choice among them is tried first."""
     every = (m for holder in group for m in holder.methods if m.starts == starts and not m.is_hook)
     methods = [method for method in every if len(method.required) <= starts]
@@ -88,8 +107,7 @@ def _by_method(state: State, group: list[Holder], place: Statement, starts: bool
         owners = {first.owner, *(m.owner for m in others if not m.owner.startswith(first.owner))}
         for argument in sizes if first.required else [""]:
             spell = loops.template(f"{{0}}.{name}({argument})")
-            for lines in loops.for_each(group, sorted(owners), spell):
-                yield Edit(state.code).before(place, lines).predicting(_UNSURE)
+            yield from loops.for_each(group, sorted(owners), spell)
 
 
 def _as_elsewhere(state: State, place: Statement) -> Iterator[Edit]:

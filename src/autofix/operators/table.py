@@ -122,6 +122,7 @@ OPERATORS = [
     Operator(_CUT, detaching.round_the_spoilt, "compute the older value without a graph"),
     Operator(Effect.RESTART, restarting.per_step, "start each step from a fresh state"),
     Operator(Effect.RESTART, summing.left_out, "start the sum afresh"),
+    Operator(Effect.RESTART_SEQUENCE, restarting.per_call, "start each call afresh"),
     Operator(Effect.RESTART_SEQUENCE, restarting.per_sequence, "start each sequence afresh"),
     Operator(_OTHER_VALUE, passes.averaged, "average the loss", has_variants=True),
     Operator(_OTHER_VALUE, activations.applied_once, has_variants=True),

@@ -19,6 +19,8 @@ def diagnose(case: Case) -> Symptom | None:
     evidence = intent.weigh(state)
     question = f"Should {name} carry over from one step to the next?"
     when = {Effect.SAME: "if each step continues the last", Effect.RESTART: Effect.RESTART.when}
+    if state.several_calls:
+        when[Effect.RESTART_SEQUENCE] = "if each call within a step reads a sequence of its own"
     if state.is_revisited:
         when[Effect.DROP] = f"if each visit should start from {name} as it was first stored"
     if state.is_only_kept:
