@@ -91,7 +91,8 @@ def test_a_crash_that_comes_of_staying_in_evaluation_mode(desk):
 
 def test_a_setting_that_lets_only_one_layer_train_again_is_not_written(desk):
     switch = "net[0].training = net[1].training = False"
-    report = fix(desk, MERGING, VALIDATED.format(switch=switch))
+    script = VALIDATED.format(switch=switch).replace("library.Adapted()", "library.made()", 1)
+    report = fix(desk, MERGING + "\nmade = Adapted\n", script)
     assert (report.status, changed_lines(report)) == ("unfixed", [])
 
 
@@ -280,3 +281,234 @@ def test_a_list_of_weights_that_is_replaced(desk):
         "for factor in factors:",
         "factor.copy_(factor.clamp(min=0))",
     ]
+
+
+def test_an_action_is_not_drawn_again(desk):
+    program = """
+    head = nn.Linear(4, 1)
+    critics = torch.optim.SGD([*net[0].parameters(), *head.parameters()], lr=0.1)
+    optimizer = torch.optim.SGD([*net[2].parameters(), *net[0].parameters()], lr=0.1)
+    for x in torch.randn(8, 5, 3, requires_grad=True):
+        policy = torch.distributions.Bernoulli(logits=net(x))
+        action = policy.sample()
+        loss = -(policy.log_prob(action) * (action - 0.5)).mean()
+        critics.zero_grad()
+        (head(net[0](x)) - action).square().mean().backward()
+        critics.step()
+    """
+    lines = written(fix(desk, "", NET, program, STEP))
+    assert "policy = torch.distributions.Bernoulli(logits=net(x))" in lines
+    assert "action = policy.sample()" not in lines
+
+
+CACHING = """
+class Smoothing(nn.Module):
+    def __init__(self, cached=False):
+        super().__init__()
+        self.cached, self.kept, self.linear = cached, None, nn.Linear(3, 3)
+
+    def reset_parameters(self):
+        self.linear.reset_parameters()
+        self.kept = None
+
+    def forward(self, x, weights):
+        if self.kept is None or not self.cached:
+            self.kept = weights.softmax(0)
+        return self.linear(self.kept * x)
+"""
+SMOOTHED = """
+import library
+first = library.Smoothing({0})
+second = library.Smoothing({0})
+weights = nn.Parameter(torch.zeros(3))
+optimizer = torch.optim.SGD([weights, *first.parameters(), *second.parameters()], lr=0.1)
+for x in torch.randn(8, 5, 3):
+    loss = (second(first(x, weights), weights) - 1).square().mean()
+"""
+
+
+def test_a_setting_is_flipped_in_every_layer_of_a_class(desk):
+    assert written(fix(desk, CACHING, SMOOTHED.format("cached=True"), STEP)) == [
+        "first = library.Smoothing(cached=False)",
+        "second = library.Smoothing(cached=False)",
+    ]
+
+
+def test_a_method_that_also_starts_the_weights_afresh_is_not_written(desk):
+    always = CACHING.replace(" or not self.cached", "")
+    report = fix(desk, always, SMOOTHED.format(""), STEP)
+    assert "reset_parameters" not in report.diff
+    assert report.status == "unfixed" or written(report) == [
+        "first.kept = None",
+        "second.kept = None",
+    ]
+
+
+def test_a_value_that_is_read_before_the_forward_pass_stores_it(desk):
+    library = """
+    class Noisy(nn.Linear):
+        cost = 0
+
+        def forward(self, x):
+            self.cost = self.weight.square().sum()
+            return super().forward(x)
+    """
+    program = """
+    import library
+    net = library.Noisy(3, 1)
+    optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+    for x in torch.randn(8, 5, 3):
+        cost = 0.1 * net.cost
+        error = net(x).square().mean()
+        loss = error + cost
+    """
+    report = fix(desk, library, program, STEP)
+    assert report.question == "Should a step read its own `net.cost`, or the last step's?"
+    assert "read the value after it is made" in [choice.title for choice in report.choices]
+
+
+def test_a_derivative_in_an_evaluation_need_not_train_every_weight(desk):
+    program = """
+    def force(x):
+        x = x.clone().requires_grad_()
+        energy = net(x).sum()
+        return torch.autograd.grad(energy, x, create_graph=True)[0]
+
+    for x in torch.randn(8, 5, 3):
+        library.evaluate(force, x)
+        loss = (force(x) - x).square().mean()
+    """
+    library = """
+    @torch.no_grad()
+    def evaluate(function, x):
+        print(function(x).abs().mean().item())
+    """
+    assert "enable_grad()" in written(fix(desk, library, NET, program, STEP))[0]
+
+
+SWITCHING = """
+class Adapted(nn.Linear):
+    is_off = False
+
+    def disable_adapter(self):
+        self.is_off = True
+        self.weight.requires_grad_(False)
+
+    def enable_adapter(self):
+        self.is_off = False
+        self.weight.requires_grad_(True)
+
+    def forward(self, x):
+        return x if self.is_off else x + 0.1 * super().forward(x)
+"""
+
+
+def test_a_switch_is_undone_once_the_value_that_needs_it_is_computed(desk):
+    program = """
+    import library
+    net = library.Adapted(3, 3, bias=False)
+    nn.init.zeros_(net.weight)
+    optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+
+    def reference(x):
+        net.disable_adapter()
+        return net(x)
+
+    for x in torch.randn(8, 5, 3):
+        plain = reference(x)
+        loss = (net(x) - plain - 1).square().mean()
+    """
+    assert written(fix(desk, SWITCHING, program, STEP)) == ["net.enable_adapter()"]
+    assert "plain = reference(x)\n    net.enable_adapter()\n" in desk.text()
+
+
+def test_two_outputs_of_one_operation_are_both_carried(desk):
+    library = """
+    class Memory:
+        def __init__(self, keys, values):
+            self.keys, self.values = keys, values
+    """
+    program = """
+    memory = library.Memory(torch.zeros(5, 2), torch.zeros(5, 2))
+    for x in torch.randn(8, 5, 3):
+        old = memory.keys * memory.values
+        memory = library.Memory(*net[0](x).tanh().chunk(2, 1))
+        loss = (memory.keys + memory.values + old - 1).square().mean()
+    """
+    report = fix(desk, library, NET, program, STEP)
+    both = ["memory.keys = memory.keys.detach()", "memory.values = memory.values.detach()"]
+    assert added(report.diff or report.choices[0].diff) == both
+
+
+def test_optimized_tensors_that_a_library_made_without_the_flag(desk):
+    library = """
+    class Factors:
+        def __init__(self):
+            self.cores = [torch.rand(4, 2), torch.rand(2, 4)]
+    """
+    program = """
+    import library
+    table = library.Factors()
+    optimizer = torch.optim.SGD(table.cores, lr=0.1)
+    for _ in range(8):
+        loss = torch.mm(*table.cores).square().mean()
+    """
+    lines = written(fix(desk, library, program, STEP))
+    assert lines == ["for weight in table.cores:", "weight.requires_grad_()"]
+
+
+def test_a_solvers_masks_do_not_hide_the_derivative_without_a_graph(desk):
+    library = """
+    def solve(field, z):
+        for _ in range(6):
+            step = field(z)
+            small, large = step < 5, step > -5
+            z = torch.where(small & large | (z < 9), z + 0.1 * step, z)[(z < 99).all(1)]
+        return z
+    """
+    program = """
+    def field(z):
+        z = z if z.requires_grad else z.clone().requires_grad_()
+        return torch.autograd.grad(net(z).sum(), z)[0]
+
+    for x in torch.randn(8, 5, 3):
+        loss = library.solve(field, x).square().mean()
+    """
+    (line,) = written(fix(desk, library, NET, program, STEP))
+    assert line.endswith("create_graph=True)[0]")
+
+
+def test_lists_that_are_started_together_are_emptied_together(desk):
+    program = """
+    data = torch.randn(12, 3)
+    for epoch in range(3):
+        outputs, seen = [], []
+        for row, x in enumerate(data):
+            outputs.append(net(x))
+            seen.append(row)
+            if row % 4 == 3:
+                loss = (torch.cat(outputs) - data[seen, 0]).square().mean()
+                optimizer.zero_grad()
+                loss.backward()
+                optimizer.step()
+    """
+    assert written(fix(desk, "", NET, program)) == ["outputs.clear()", "seen.clear()"]
+
+
+def test_a_fit_that_is_called_while_recording_is_off(desk):
+    program = """
+    def refine(guess):
+        guess = guess.clone().requires_grad_()
+        own = torch.optim.SGD([guess], lr=0.1)
+        for _ in range(4):
+            own.zero_grad()
+            (guess - 1).square().mean().backward()
+            own.step()
+        return guess.detach()
+
+    with torch.no_grad():
+        for x in torch.randn(2, 5, 3):
+            guess = net(x)
+            print(refine(guess).mean().item())
+    """
+    assert written(fix(desk, "", NET, program)) == ["@torch.enable_grad()"]

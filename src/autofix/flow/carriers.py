@@ -11,9 +11,12 @@ from autofix.model.trace import Holder
 from autofix.source import names, scopes
 from autofix.source.code import Loop, Scope, Statement
 
+#: A node's number, and one of its outputs.
+_Value = tuple[int | None, int]
 
-def _nodes(holders: list[Holder]) -> set[int]:
-    return {number for holder in holders for number in holder.nodes}
+
+def _values(*holders: Holder) -> set[_Value]:
+    return {pair for holder in holders for pair in zip(holder.nodes, holder.slots, strict=True)}
 
 
 class Carriers:
@@ -22,13 +25,13 @@ class Carriers:
         #: The previous step's values, oldest first.
         self.old = [node for node in self.reuse.frontier if self.reuse.is_renewed(node)]
         self.holders = self.reuse.holders(self.old)
-        covers, numbers = [], {node.number for node in self.old}
+        covers = []
         for scope, group in variables.by_frame(self.code, self.holders):
             shortest = self._cover(scope, group)
             covers.append((scope, shortest))
             # A local name may only mirror the attribute that the next step really reads.
             stored = self._cover(scope, [h for h in group if variables.is_attribute(h.path)])
-            if stored != shortest and _nodes(stored) >= _nodes(shortest) & numbers:
+            if stored != shortest and _values(*stored) >= _values(*shortest) & self._read:
                 covers.append((scope, stored))
         #: The carrying variables as each function names them; those that backpropagate first.
         self.groups = sorted((c for c in covers if c[1]), key=lambda c: not case.failing_in(c[0]))
@@ -111,18 +114,26 @@ class Carriers:
         assigning = (s for loop in loops for s in self.code.body(loop) if isinstance(s, cst.Assign))
         return root != holder.path and any(root in names.assigned(s) for s in (*loops, *assigning))
 
+    @cached_property
+    def _read(self) -> set[_Value]:
+        """The old values that this step reads, or backpropagates as they are."""
+        old, users = set(self.old), self.reuse.consumers(*self.old)
+        edges = (edge for user in users for edge in zip(user.inputs, user.slots, strict=True))
+        read = {(node.number, slot) for node, slot in edges if node in old}
+        return read | {(node.number, 0) for node in old if not node.users}
+
     def _cover(self, scope: Scope, group: list[Holder]) -> list[Holder]:
         """The fewest of one function's variables that hold the old values and outlive a step."""
-        missing, cover = {node.number for node in self.old}, []
+        missing, cover = set(self._read), []
         lasting = [holder for holder in group if self._lasts(scope, holder)]
         # An object may be one of a pool, which the step's own name for it covers as a whole.
         handles = [h for h in group if h not in lasting and self.is_handle(scope, h)]
-        if missing <= _nodes(handles) and all("[" in h.path or not h.form for h in lasting):
+        if missing <= _values(*handles) and all("[" in h.path or not h.form for h in lasting):
             lasting = handles
-        lasting.sort(key=lambda h: (not h.form, -len(missing & set(h.nodes)), len(h.path)))
+        lasting.sort(key=lambda h: (not h.form, -len(missing & _values(h)), len(h.path)))
         for holder in lasting:
-            if missing & set(holder.nodes):
-                missing -= set(holder.nodes)
+            if missing & _values(holder):
+                missing -= _values(holder)
                 cover.append(holder)
         return sorted(cover, key=lambda holder: (len(holder.path), holder.path))
 

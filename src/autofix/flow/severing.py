@@ -14,7 +14,13 @@ SWITCHES = ("no_grad", "inference_mode", "set_grad_enabled")
 
 def chains(case: Case, origins: list[int], sink: Stack) -> list[Chain]:
     found: list[Chain] = []
-    pending: list[tuple[int, tuple[Cut, ...], bool]] = [(origin, (), False) for origin in origins]
+
+    def promising_last(numbers: list[int]) -> list[int]:
+        """A solver's masks and counters lead back in countless ways, and none has a gradient."""
+        return sorted(numbers, key=lambda number: case.trace.cut(number).kind != "discrete")
+
+    pending: list[tuple[int, tuple[Cut, ...], bool]]
+    pending = [(origin, (), False) for origin in promising_last(origins)]
     while pending and len(found) < 64:
         number, path, target = pending.pop()
         cut = case.trace.cut(number)
@@ -26,7 +32,7 @@ def chains(case: Case, origins: list[int], sink: Stack) -> list[Chain]:
         path, target = (*path, cut), target or number < 0
         if cut.parameters or cut.spent or (not cut.parents and cut.kind != "rebuilt"):
             found.append((path, target))
-        pending += [(parent, path, target) for parent in cut.parents]
+        pending += [(parent, path, target) for parent in promising_last(cut.parents)]
     return found
 
 

@@ -18,7 +18,7 @@ _REDUCES = {"Mean", "Var", "Std", "VarMean", "StdMean", "Sum", "Max", "Min", "Am
 _REDUCES |= {"Median", "Mm", "IndexAdd", "LinalgVectorNorm"}
 _WRITES = {"CopySlices", "IndexPut", "IndexCopy"}
 _ARRANGES = _WRITES | {"Cat", "Stack", "Index", "Slice", "Select", "Clone", "View", "Copy"}
-_LEAP = 10
+_LEAP = 20
 _RNN_KERNELS = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
 
 
@@ -69,6 +69,15 @@ class State(Carriers):
         """Whether the new value is computed from the old one."""
         makers = {maker.stack for node in self.old for maker in (node, *node.inputs)} - {()}
         return any(n.stack in makers and n.time >= self.reuse.boundary for n in uses(self.old))
+
+    @cached_property
+    def read_too_early(self) -> tuple[Statement, Statement] | None:
+        """A statement that reads the old value, and one below it that makes a new one."""
+        for scope in () if self.is_recurrent else self.code.functions(self.fault.stack):
+            reader, maker = self.first_use(scope), self.code.statement_at(self.old[0].stack, scope)
+            if reader and maker and maker in self.code.below(reader):
+                return reader, maker
+        return None
 
     @cached_property
     def is_kernel(self) -> bool:

@@ -116,10 +116,13 @@ class Total:
         inner = (e for s in feeding for e in code.loops(s) if e not in code.loops(backward))
         read = [*feeding, *(loop.iter for loop in inner if isinstance(loop, cst.For))]
         blocks, found = set(map(code.block, self.adds)), []
+        own_starts = variables.starts(self.case, like.path, like.frame)
+        own_loops = {loop for start in own_starts for loop in code.loops(start)}
         for path in dict.fromkeys(names.dotted(u) for node in read for u in names.uses(code, node)):
             filled = map(code.block, self._grown(replace(like, path=path)))
             if any(block in blocks or block is not code.block(backward) for block in filled):
                 starts = variables.starts(self.case, path, like.frame)
-                if starts and not any(code.contains(home, s) or code.loops(s) for s in starts):
+                is_emptied = any(not set(code.loops(s)) <= own_loops for s in starts)
+                if starts and not is_emptied and not any(code.contains(home, s) for s in starts):
                     found.append(path)
         return found

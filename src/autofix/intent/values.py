@@ -1,7 +1,7 @@
 """Should a value that is computed once be a constant, or be computed again for each step?"""
 
 from autofix.flow.case import Case
-from autofix.flow.graph import LAYERS, parameters, reach, sources
+from autofix.flow.graph import LAYERS, parameters, reach, sources, uses
 from autofix.model import reference
 from autofix.model.decision import Effect, Evidence, decides, doubt, hint
 from autofix.model.trace import Node
@@ -25,9 +25,7 @@ def weigh(case: Case, value: Node) -> list[Evidence]:
     if _is_only_route(case, value, old):
         return [hint(Effect.RECOMPUTE, "some parameters get their gradient only through it")]
     if comparisons := _only_comparisons(case, value, old):
-        # As a constant it would only shift such a loss, which is no use for a normaliser.
-        is_only_added = all(node.term and node.kind in ("Sub", "Rsub") for node in comparisons)
-        weighed = doubt if is_only_added else decides
+        weighed = doubt if all(map(_may_be_no_comparison, comparisons)) else decides
         return [weighed(Effect.CUT, "it is only compared with a fresh run of its network")]
     if sum(node.kind in ("CopySlices", "Copy") for node in old) > 2:
         return [decides(Effect.CUT, "it is a record that was copied into a buffer")]
@@ -111,6 +109,13 @@ def _only_comparisons(case: Case, value: Node, old: set[Node]) -> set[Node]:
         comparing = {node for node in comparing if node.kind != "Mul"}
     passing = {node for node in meetings if node.kind in _SELECTS and not node.term}
     return comparing if meetings <= comparing | passing else set()
+
+
+def _may_be_no_comparison(meeting: Node) -> bool:
+    """True for a normaliser that is subtracted from the loss, or a factor inside the network."""
+    if meeting.kind == "Mul":
+        return not all(node.term or node.kind in _SELECTS | _COMPARES for node in uses([meeting]))
+    return meeting.term and meeting.kind in ("Sub", "Rsub")
 
 
 def _is_derived(case: Case, value: Node, old: set[Node]) -> bool:

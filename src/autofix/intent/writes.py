@@ -93,6 +93,8 @@ def weigh_leaf(case: Case, node: Node) -> list[Evidence]:
         return [decides(Effect.NEW_TENSOR, _IN_FORWARD)]
     if any(read.attr.value == "grad" for read in code.find(code.statement(node), cst.Attribute)):
         return []
+    if code.loops(node) and writes.caller_sees(code, node):
+        return []  # nothing would read a new tensor
     if fault.in_forward:
         return _in_forward(case, node)
     # As in `for weight in weights:`, where the tensor is one of many.

@@ -81,6 +81,7 @@ class _Loader:
             protocol=protocol.load(data["protocol"], self._stacks),
             learning=self._learning(data["learning"]),
             units=list(dict.fromkeys(frame.unit for frame in frames)),
+            stacks=self._stacks,
             outputs=data["outputs"] and [Output(**output) for output in data["outputs"]],
             **{name: data[name] for name in _PLAIN},
             fault=self._fault(data["fault"]),

@@ -172,6 +172,8 @@ class Node:
     kind: str
     inputs: list["Node"] = field(default_factory=list, repr=False)
     users: list["Node"] = field(default_factory=list, repr=False)
+    #: Which output of each input it reads. A node such as `chunk`'s has several.
+    slots: list[int] = field(default_factory=list, repr=False)
     #: None for a leaf.
     number: int | None = None
     parameter: str = ""
@@ -233,7 +235,9 @@ class Holder:
     size: int
     #: Of its first tensor.
     shape: list[int]
+    #: For each tensor with a graph: its node, and which output of that it is.
     nodes: list[int]
+    slots: list[int]
     methods: list[Method]
     #: The length of each list of layers or objects on the way to it, by its path.
     lengths: dict[str, int]
@@ -435,6 +439,8 @@ class Trace:
     outputs: list[Output] | None = None
     features: list[str] = field(default_factory=list)
     units: list[str] = field(default_factory=list)
+    #: Every place at which the probe saw anything happen.
+    stacks: list[Stack] = field(default_factory=list)
     #: Whether operations were still being traced when the run ended.
     traced_to_the_end: bool = True
     #: Each optimizer's class and settings, group by group, as they stood at some step.

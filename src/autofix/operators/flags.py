@@ -200,7 +200,7 @@ def settings(case: Case, part: Slice) -> Iterator[Edit]:
         # A context is entered by its whole statement.
         calls = [node] if isinstance(node, cst.Call) else names.calls(code, node, called.function)
         for call, (name, value) in product(calls[:1], outlines.switches(entered).items()):
-            yield from (edit.predicting(_UNSURE) for edit in _flipped(code, call, name, value))
+            yield from (edit.predicting(_UNSURE) for edit in _in_one_call(code, call, name, value))
 
     def among_words(switches: dict[str, bool]) -> dict[str, bool]:
         # A library may put a prefix before the setting that it hands on, such as `ddp_`.
@@ -209,19 +209,29 @@ def settings(case: Case, part: Slice) -> Iterator[Edit]:
     for _, attributes in case.fault.switches.values():
         yield from _assigned(case, among_words(attributes))
     for kind, (parameters, _) in case.fault.switches.items():
-        read = among_words(parameters)
-        for call, (name, value) in product(case.calls({kind}) if read else (), read.items()):
+        for name, value in among_words(parameters).items():
+            calls = case.calls({kind})
             prediction = replace(_UNSURE, overrides=bool(case.classes(kind)))
-            yield from (edit.predicting(prediction) for edit in _flipped(code, call, name, value))
+            # Layers of one class are likely to share the fault, and would each fail in turn.
+            edits = [_flipped(code, calls, name, value)] if len(calls) > 1 else []
+            edits += [edit for call in calls for edit in _in_one_call(code, call, name, value)]
+            yield from (edit.predicting(prediction) for edit in edits)
 
 
-def _flipped(code: Code, call: cst.Call, name: str, value: bool) -> Iterator[Edit]:
-    """By its keyword; or else it may be any literal that the call gives by position."""
-    given = names.keyword(call, name)
+def _flipped(code: Code, calls: Sequence[cst.Call], name: str, value: bool) -> Edit:
+    """`value` is the present one, unless the first call spells out another."""
+    given = names.keyword(calls[0], name)
     value = _LITERALS.get(names.dotted(given and given.value), value)
-    edit = Edit(code, f"pass `{name}={not value}`").set_keyword(call, name, str(not value))
-    yield edit.blame(given, "leads to this") if given else edit
-    for argument in call.args if given is None else ():
+    edit = Edit(code, f"pass `{name}={not value}`")
+    for call in calls:
+        edit.set_keyword(call, name, str(not value))
+    return edit.blame(given, "leads to this") if given else edit
+
+
+def _in_one_call(code: Code, call: cst.Call, name: str, value: bool) -> Iterator[Edit]:
+    """By its keyword; or else it may be any literal that the call gives by position."""
+    yield _flipped(code, [call], name, value)
+    for argument in () if names.keyword(call, name) else call.args:
         if not argument.keyword and (literal := names.dotted(argument.value)) in _LITERALS:
             other = str(not _LITERALS[literal])
             yield Edit(code, f"pass {other} in place of {literal}").replace(argument.value, other)

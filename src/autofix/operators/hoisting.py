@@ -9,6 +9,7 @@ from autofix.flow import variables
 from autofix.flow.case import Case
 from autofix.flow.graph import parameters, sources, uses
 from autofix.flow.slice import Slice
+from autofix.model.decision import Prediction
 from autofix.model.trace import Node
 from autofix.operators import legality, loops
 from autofix.source import names, scopes, stepping
@@ -39,7 +40,8 @@ def for_each_step(case: Case, part: Slice) -> Iterator[Edit]:
     for scope, group in variables.by_frame(code, case.reuse.holders(values)):
         if (user := code.statement_at(first_use, scope)) and case.failing_in(scope):
             calls = {f"{m.owner}.{m.name}()" for h in group for m in h.methods if not m.required}
-            yield from (Edit(code).before(user, [call]) for call in sorted(calls)[:3])
+            for call in sorted(calls)[:3]:
+                yield Edit(code).before(user, [call]).predicting(Prediction(is_sure=False))
 
 
 def _as_properties(case: Case, constructor: cst.FunctionDef, chain: set[Statement]) -> Edit:

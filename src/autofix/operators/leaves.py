@@ -23,6 +23,8 @@ def requiring(case: Case, part: Slice) -> Iterator[Edit]:
     for value in filter(None, map(names.value_of, part.stores)) if fault.kind == "no-graph" else ():
         edit.suffix(value, ".requires_grad_()")
     yield edit
+    if fault.kind == "no-graph" and not part.routes:
+        yield from _for_the_optimized(case)
     if fault.kind != "not-an-input" or not fault.needs_grad:
         return
     named = [spot for spot in case.provenance.aliases() if names.dotted(spot.expression)]
@@ -40,6 +42,18 @@ def requiring(case: Case, part: Slice) -> Iterator[Edit]:
     kept = dict.fromkeys(node for node in makers if names.value_of(code.statement(node)) is node)
     yield from (Edit(code).suffix(made, ".requires_grad_()") for made in islice(kept, 6))
     yield from islice(spots.on_aliases(case, ".requires_grad_()"), 6)
+
+
+def _for_the_optimized(case: Case) -> Iterator[Edit]:
+    """For a list of tensors that an optimizer is given, and of which none ever required grad."""
+    if any(parameter.trainable for parameter in case.trace.parameters.values()):
+        return
+    for built in filter(None, map(case.code.statement_at, case.trace.built)):
+        call = names.value_of(built)
+        if isinstance(call, cst.Call) and call.args and (path := names.dotted(call.args[0].value)):
+            item = names.unused_name(case.code, built, ("weight", "tensor"))
+            lines = [f"for {item} in {path}:", f"\t{item}.requires_grad_()"]
+            yield Edit(case.code, "let the optimized tensors train").before(built, lines)
 
 
 def detached_first(case: Case, part: Slice) -> Iterator[Edit]:

@@ -64,6 +64,16 @@ def write_elsewhere(case: Case, part: Slice) -> Iterator[Edit]:
                 yield Edit(code, "write once, before the first read").move([statement], first)
 
 
+def read_later(case: Case, part: Slice) -> Iterator[Edit]:
+    """For a value that a step reads just before it makes it anew, and so gets the last step's."""
+    if part.state is None or part.state.read_too_early is None:
+        return
+    code, (reader, maker) = case.code, part.state.read_too_early
+    moving = [reader, *names.fed_by(code, [reader], code.between(reader, maker))]
+    if not names.fed_by(code, moving, [maker]):
+        yield Edit(code).move(moving, maker, after=True)
+
+
 def flag_earlier(case: Case, part: Slice) -> Iterator[Edit]:
     """Let an input require grad before its first use, and not only after it."""
     code = case.code

@@ -7,6 +7,7 @@ import libcst as cst
 
 from autofix.flow import variables
 from autofix.flow.case import Case
+from autofix.flow.graph import sources
 from autofix.flow.slice import Slice
 from autofix.flow.state import State
 from autofix.model.decision import Prediction
@@ -31,6 +32,12 @@ def per_step(case: Case, part: Slice) -> Iterator[Edit]:
         if first := _place(state, scope):
             yield restart(case, cover, first)
     yield from by_other_methods(case, part)
+    for group, place in _places(state):
+        # The whole object that holds it may be one that a statement above the loop makes.
+        for root in dict.fromkeys(re.split(r"\W", holder.path)[0] for holder in group):
+            for start in names.definitions(case.code, root, place)[:1]:
+                if case.code.runs_in(start, *(node.stack for node in sources(state.old))):
+                    yield Edit(case.code).move([start], place)
     for scope, cover in state.groups:
         # Where the source has no first value to copy: None, or zeros, after the step.
         end, paths = case.end_of_step(scope), [holder.path for holder in cover]

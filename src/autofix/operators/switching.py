@@ -1,7 +1,6 @@
 """Put a model into the mode that it needs, and step a scheduler in the loop that it counts."""
 
 from collections.abc import Iterator
-from itertools import pairwise
 
 import libcst as cst
 
@@ -34,7 +33,7 @@ def back_to_training(case: Case, part: Slice) -> Iterator[Edit]:
 
 def _before_training(code: Code, switch: Stack, training: Stack) -> Iterator[Edit]:
     model = names.dotted(names.receiver(code.innermost(switch)))
-    for node, path in _in_each_caller(code, switch, model):
+    for node, path in callers.in_each_caller(code, switch, model):
         for own in (n for n in code.along(training) if code.scope(n) is code.scope(node)):
             if (pair := code.meet(own, node)) and pair[0] is not pair[1]:
                 yield Edit(code).before(pair[0], [f"{path}.train()"])
@@ -54,7 +53,10 @@ def for_evaluation(case: Case, part: Slice) -> Iterator[Edit]:
         yield edit
         return
     calls = filter(None, map(code.innermost, found.calls))
-    ways = [_in_each_caller(code, s, _called(c)) for s, c in zip(found.calls, calls, strict=False)]
+    ways = [
+        callers.in_each_caller(code, s, _called(c))
+        for s, c in zip(found.calls, calls, strict=False)
+    ]
     for places in zip(*ways, strict=False):
         if any(_may_serve_training(case, node) for node, _ in places):
             continue
@@ -82,17 +84,6 @@ def _may_serve_training(case: Case, node: Node) -> bool:
 
 def _called(call: Node) -> str:
     return names.dotted(call.func) if isinstance(call, cst.Call) else ""
-
-
-def _in_each_caller(code: Code, stack: Stack, path: str) -> list[tuple[Node, str]]:
-    """What each function on a stack was running, and its name for an object; innermost first."""
-    nodes = code.along(stack)
-    found = [(nodes[0], path)] if nodes and path else []
-    for inside, call in pairwise(nodes):
-        if not (path := path and callers.in_caller(code, path, inside, call)):
-            break
-        found.append((call, path))
-    return found
 
 
 def _whole_evaluation(case: Case, node: Node, path: str) -> Statement:
@@ -132,7 +123,7 @@ def _after_the_batches(code: Code, found: Schedule, node: Node) -> Iterator[Edit
         return
     # The function is called for each batch, so the call moves into the caller that has the loop.
     scheduler = names.dotted(names.receiver(node))
-    for call, path in _in_each_caller(code, found.stack, scheduler):
+    for call, path in callers.in_each_caller(code, found.stack, scheduler):
         for repeated in code.repeating(call)[:1]:
             yield Edit(code).delete(statement).after(repeated, [f"{path}.step()"])
             return

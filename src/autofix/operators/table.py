@@ -30,6 +30,7 @@ from autofix.operators import (
     summing,
     switching,
     thawing,
+    undoing,
 )
 from autofix.operators.special import derivatives, functions, guarding, handing, pinning
 from autofix.source.edit import Edit
@@ -111,6 +112,7 @@ OPERATORS = [
     Operator(_CONNECT, leaves.requiring, "let the input require grad before it is used"),
     Operator(_CONNECT, leaves.make_leaf, "make the finished tensor the leaf"),
     Operator(_CONNECT, copying.for_a_deep_copy, "copy it with `clone`, which keeps the graph"),
+    Operator(_CONNECT, undoing.by_its_counterpart, is_last_resort=True),
     Operator(_CONNECT, flags.retain_for_a_term, "keep the graph", is_last_resort=True),
     Operator(Effect.RECOMPUTE, flags.settings, is_last_resort=True),
     Operator(_CONNECT, thawing.narrowed, has_variants=True, is_last_resort=True),
@@ -124,6 +126,7 @@ OPERATORS = [
     Operator(Effect.RESTART, summing.left_out, "start the sum afresh"),
     Operator(Effect.RESTART_SEQUENCE, restarting.per_call, "start each call afresh"),
     Operator(Effect.RESTART_SEQUENCE, restarting.per_sequence, "start each sequence afresh"),
+    Operator(_OTHER_VALUE, moving.read_later, "read the value after it is made"),
     Operator(_OTHER_VALUE, passes.averaged, "average the loss", has_variants=True),
     Operator(_OTHER_VALUE, activations.applied_once, has_variants=True),
     Operator(_OTHER_VALUE, axes.squeezed, has_variants=True),

@@ -10,7 +10,7 @@ from autofix.flow.case import Case
 from autofix.flow.slice import Slice
 from autofix.model.decision import Prediction
 from autofix.model.trace import Cut
-from autofix.source import names, outlines, stepping
+from autofix.source import names, stepping
 from autofix.source.code import Statement
 from autofix.source.edit import Edit
 
@@ -50,25 +50,7 @@ def thaw(edit: Edit, case: Case, cut: Cut) -> Edit:
             thawed = code.respelled(freeze, {literals[0]: "True"})
             first, *rest = map(str.strip, thawed.splitlines())
             return edit.after(place, [first, *(f"\t{line}" for line in rest)])
-        if (other := _opposite(case, statement, cut)) and (place := _last_frozen(case, statement)):
-            return edit.after(place, [other])
     return edit.void() if case.fault.passes else _optimized(edit, case)
-
-
-def _opposite(case: Case, freeze: Statement, cut: Cut) -> str:
-    """The same call, of another method that takes the same arguments and sets the flag too."""
-    code, call = case.code, names.value_of(freeze)
-    for frame in (frame for frame in cut.stack if frame.function == names.callee(call)):
-        if isinstance(call, cst.Call) and (own := outlines.function_at(code.project, frame)):
-            for other in outlines.functions(code.project, frame.unit):
-                is_like = other is not own and outlines.parameters(other) == outlines.parameters(
-                    own
-                )
-                if is_like and "requires_grad" in outlines.attributes(other):
-                    return code.respelled(
-                        freeze, {getattr(call.func, "attr", call.func): other.name}
-                    )
-    return ""
 
 
 def _last_frozen(case: Case, freeze: Statement) -> Statement | None:

@@ -61,9 +61,12 @@ class Fix:
                 # With no reference to hold it to, it may cut the value in only some steps.
                 return self.candidate.prediction.reference is None
             return bool(self.starves)
-        # A fresh start that differs from the first step's is not the author's first value.
-        is_other_start = self.candidate.effect is Effect.RESTART and bool(self.changed_past)
-        return is_other_start or self.candidate.prediction.overrides or self._thaws_in_part
+        # A fresh start that differs from the first step's is not the author's first value. And a
+        # call or setting that was found by trying should leave alone the steps that ran well.
+        prediction = self.candidate.prediction
+        keeps_the_past = self.candidate.effect is Effect.RESTART or not prediction.is_sure
+        is_other_start = keeps_the_past and bool(self.changed_past)
+        return is_other_start or prediction.overrides or self._thaws_in_part
 
     @property
     def _thaws_in_part(self) -> bool:
@@ -71,8 +74,11 @@ class Fix:
         before = self.problem.run.trace.steps
         if self.candidate.prediction.is_sure or self.problem.case.fault.kind != "no-graph":
             return False
-        later = {key for step in self.trace.steps[len(before) :] for key in step.gradients}
-        return bool(before and later) and not later.issuperset(before[-1].gradients)
+        if not before:
+            return False
+        later = [s for s in self.trace.steps[len(before) :] if s.optimizer == before[-1].optimizer]
+        trained = {key for step in later for key in step.gradients}
+        return bool(later) and not trained.issuperset(before[-1].gradients)
 
     @cached_property
     def starves(self) -> str:

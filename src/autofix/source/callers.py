@@ -1,11 +1,23 @@
 """What a function's caller calls the objects that the function is handed."""
 
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 import libcst as cst
 
+from autofix.model.trace import Stack
 from autofix.source import names, scopes
 from autofix.source.code import Code, Node
+
+
+def in_each_caller(code: Code, stack: Stack, path: str) -> list[tuple[Node, str]]:
+    """What each function on a stack was running, and its name for an object; innermost first."""
+    nodes = code.along(stack)
+    found = [(nodes[0], path)] if nodes and path else []
+    for inside, call in pairwise(nodes):
+        if not (path := path and in_caller(code, path, inside, call)):
+            break
+        found.append((call, path))
+    return found
 
 
 def in_caller(code: Code, path: str, inside: Node, call: Node) -> str:

@@ -31,6 +31,12 @@ def parameters(function: Function) -> list[str]:
     return [parameter.arg for parameter in (*function.args.args, *function.args.kwonlyargs)]
 
 
+def required(function: Function) -> list[str]:
+    """Its positional parameters that have no default."""
+    given = function.args
+    return [parameter.arg for parameter in given.args[: len(given.args) - len(given.defaults)]]
+
+
 def switches(function: Function) -> dict[str, bool]:
     """Its parameters whose default is True or False."""
     given = function.args

@@ -197,6 +197,7 @@ def snapshot(
         entry: dict[str, Any] = {
             "kind": graph.kind(node),
             "inputs": [index[n] for n in graph.inputs(node)],
+            "slots": [slot for below, slot in node.next_functions if below is not None],
         }
         if graph.is_leaf(node):
             entry["parameter"] = next(iter(watcher.ledger.keys([node.variable])), "")

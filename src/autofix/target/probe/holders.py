@@ -145,8 +145,8 @@ def form(value: Any, depth: int = _DEEPEST_FORM) -> str:
 
 def describe(holder: Holder) -> dict[str, Any] | None:
     """A holder as JSON, if it holds any graph."""
-    nodes = [node for node in map(private.node_of, holder.tensors) if node is not None]
-    if not nodes:
+    computed = [tensor for tensor in holder.tensors if not private.is_leaf(tensor)]
+    if not computed:
         return None
     attribute = re.findall(r"\.(\w+)", holder.path)[-1:]
     return {
@@ -156,7 +156,8 @@ def describe(holder: Holder) -> dict[str, Any] | None:
         "container": "" if isinstance(holder.value, torch.Tensor) else type(holder.value).__name__,
         "size": len(holder.tensors),
         "shape": [] if holder.tensors[0].is_nested else list(holder.tensors[0].shape),
-        "nodes": [numbering.of(node) for node in nodes],
+        "nodes": [numbering.of(private.node_of(tensor)) for tensor in computed],
+        "slots": [tensor.output_nr for tensor in computed],
         "methods": methods.of_owners(holder.owners, attribute[0]) if attribute else [],
         "lengths": {path: _length(owner) for path, owner in holder.owners if _length(owner)},
     }

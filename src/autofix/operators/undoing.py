@@ -1,0 +1,76 @@
+"""Follow a call that switches something off, such as a model's adapters, with its counterpart."""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+from itertools import takewhile
+
+import libcst as cst
+
+from autofix.flow.case import Case
+from autofix.flow.slice import Slice
+from autofix.model.decision import Prediction
+from autofix.model.trace import Frame, Stack
+from autofix.source import callers, names, outlines
+from autofix.source.code import Statement
+from autofix.source.edit import Edit
+
+#: How alike two names must be for the second to get a run, which alone shows what it does.
+_LIKENESS = 0.75
+
+
+def by_its_counterpart(case: Case, part: Slice) -> Iterator[Edit]:
+    if case.trace.fault is None or case.fault.kind not in ("no-graph", "not-an-input"):
+        return
+    for stack, call, entered in _bare_calls(case):
+        for name in _counterparts(case, entered):
+            for place, function in _where_it_has_served(case, stack, call):
+                spelt = function.removesuffix(entered.function) + name
+                edit = Edit(case.code, f"undo `{entered.function}` with `{name}`")
+                edit.after(place, [case.code.respelled(call, {call.func: spelt})])
+                yield edit.blame(call, "is never undone").predicting(Prediction(is_sure=False))
+
+
+def _bare_calls(case: Case) -> Iterator[tuple[Stack, cst.Call, Frame]]:
+    """Those that ran for their effect alone, latest first; each with a frame of what it called."""
+    code, seen = case.code, set(case.code.running(case.fault.stack))
+    for stack in reversed(case.trace.stacks):
+        for depth, entered in enumerate(stack[1:], 1):
+            node = code.at(stack[depth - 1])
+            statement = code.statement(node) if node else None
+            if isinstance(statement, cst.Expr) and statement not in seen:
+                call = statement.value
+                if isinstance(call, cst.Call) and names.callee(call) == entered.function:
+                    seen.add(statement)
+                    yield stack[:depth], call, entered
+
+
+def _counterparts(case: Case, entered: Frame) -> list[str]:
+    """The functions beside one that can take the same arguments, and have much the same name."""
+    own = outlines.function_at(case.code.project, entered)
+    if own is None:
+        return []
+    beside = outlines.functions(case.code.project, entered.unit)
+    alike = {other.name for other in beside if outlines.required(other) == outlines.required(own)}
+    return get_close_matches(own.name, alike - {own.name}, 2, _LIKENESS)
+
+
+def _where_it_has_served(
+    case: Case, stack: Stack, call: cst.Call
+) -> Iterator[tuple[Statement, str]]:
+    """The last statement that needs the switch, and how the called function is spelled there."""
+    code, steps = case.code, [step.stack for step in case.trace.steps]
+    for node, function in callers.in_each_caller(code, stack, names.dotted(call.func)):
+        statement = code.statement(node)
+        failing = code.running_among(code.siblings(statement), case.fault.stack)
+        rest = list(takewhile(lambda later: later not in failing, code.below(statement)))  # noqa: B023
+        if stepping := code.running_among(rest, *steps):
+            yield min(stepping, key=code.start), function
+        elif not code.contains(statement, call):
+            if not call.args:  # they may mean something else here
+                yield statement, function
+        elif failing:
+            yield from ((block, function) for block in rest[:1] if isinstance(block, cst.With))
+        elif rest and not isinstance(rest[-1], cst.Return):
+            yield rest[-1], function
+        elif len(rest) > 1 and not code.find(rest[-1], cst.Call):
+            yield rest[-2], function
