@@ -26,7 +26,7 @@ def diagnose(case: Case) -> Symptom | None:
     if state.is_only_kept:
         question = f"Should gradients go through what this step adds to {name}?"
         when = {Effect.SAME: "if gradients should go through what this step adds"}
-    if state.read_too_early and not (state.is_statistic or state.is_store):
+    if state.read_too_early:
         question = f"Should a step read its own {name.removeprefix('a ')}, or the last step's?"
         when = {Effect.SAME: "if the last step's", Effect.OTHER_VALUE: "if its own"}
     if state.is_replayed:
