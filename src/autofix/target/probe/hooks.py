@@ -160,7 +160,7 @@ def _backward(
     signature: inspect.Signature, watcher: Watcher, original: Wrapper, /, *args: Any, **kwargs: Any
 ) -> Any:
     with watcher.paused():
-        return watcher.backward(original, dict(signature.bind(*args, **kwargs).arguments))
+        return watcher.passes.run(original, dict(signature.bind(*args, **kwargs).arguments))
 
 
 def _function_backward(watcher: Watcher, original: Wrapper, node: Any, /, *gradients: Any) -> Any:
