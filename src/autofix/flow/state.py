@@ -115,9 +115,12 @@ class State(Carriers):
         ]
         if not self.is_kernel and len(own) <= len(set(own)):
             return []
-        blocks = map(code.siblings, code.running(self.fault.stack))
-        found = (set(code.running_among(block, *own)) for block in blocks)
-        return sorted(next((calls for calls in found if len(calls) > 1), ()), key=code.start)
+        for backward in code.running(self.fault.stack):
+            inside = filter(None, (code.statement_at(s, code.scope(backward)) for s in set(own)))
+            calls = {code.lift(statement, code.siblings(backward)) for statement in inside}
+            if len(calls - {None}) > 1:
+                return sorted(filter(None, calls), key=code.start)
+        return []
 
     @cached_property
     def wipes(self) -> list[Node]:

@@ -20,7 +20,7 @@ def weigh(case: Case, write: Operation) -> list[Evidence]:
     name = names.dotted(names.unindexed(target)) if target else ""
     if node and target and _is_undone(case, code.statement(node), code.text(target)):
         return [doubt(None, "the write is repeated after backward, which may be meant to see it")]
-    if write.setting and code.at(write.setting[-1]):
+    if (layer := code.innermost(write.setting)) and names.mentions(code, layer, "inplace"):
         return [doubt(Effect.NEW_TENSOR, "a layer works in place only to save memory")]
     if node is None or not name.isidentifier() or writes.caller_sees(code, node):
         return []
