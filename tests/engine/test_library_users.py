@@ -512,3 +512,133 @@ def test_a_fit_that_is_called_while_recording_is_off(desk):
             print(refine(guess).mean().item())
     """
     assert written(fix(desk, "", NET, program)) == ["@torch.enable_grad()"]
+
+
+def test_a_reset_that_only_a_run_reveals_makes_a_question(desk):
+    library = """
+    class Neuron:
+        def __init__(self):
+            self.memories, self.first = {"charge": 0.0}, {"charge": 0.0}
+
+        def reset(self):
+            self.memories.update(self.first)
+
+        def __call__(self, x):
+            self.memories["charge"] = (self.memories["charge"] + x).tanh()
+            return self.memories["charge"]
+    """
+    program = """
+    neuron = library.Neuron()
+    for x in torch.randn(8, 5, 3):
+        loss = (neuron(net(x)) - 1).square().mean()
+    """
+    report = fix(desk, library, NET, program, STEP)
+    assert offered(report)[0] == ["neuron.reset()"]
+    assert report.choices[0].evidence == ("training never calls `reset`",)
+
+
+def test_records_that_pile_up_in_a_penalty_are_not_cut_off(desk):
+    library = """
+    class Monitor:
+        def __init__(self, layer, measure):
+            self.records = []
+            layer.register_forward_hook(lambda _, x, y: self.records.append(measure(y)))
+    """
+    program = """
+    rates = library.Monitor(net[1], lambda out: out.mean())
+    for x in torch.randn(8, 5, 3):
+        loss = net(x).square().mean() + torch.stack(rates.records).square().sum()
+    """
+    assert written(fix(desk, library, NET, program, STEP)) == ["rates.records.clear()"]
+
+
+def test_data_are_not_drawn_anew_at_each_step_unasked(desk):
+    program = """
+    features = net[0](torch.randn(5, 3))
+    for _ in range(8):
+        loss = (net[2](features) - 1).square().mean()
+    """
+    report = fix(desk, "", NET, program, STEP)
+    assert report.status == "unfixed"
+    assert any("new random numbers" in choice.when for choice in report.choices)
+
+
+def test_a_parameter_in_a_librarys_own_store_is_not_detached_unasked(desk):
+    library = """
+    STORE = {}
+
+    def positive(name):
+        return STORE.setdefault(name, torch.zeros(1, requires_grad=True)).exp()
+    """
+    program = """
+    scale = library.positive("scale")
+    for x in torch.randn(8, 5, 3):
+        loss = (scale * net(x) - 1).square().mean()
+    """
+    report = fix(desk, library, NET, program, STEP)
+    assert offered(report)[0] == ['scale = library.positive("scale").detach()']
+
+
+def test_a_setting_that_a_factory_hands_on(desk):
+    library = """
+    class Surrogate:
+        def __init__(self, net, backprop=False):
+            self.net, self.backprop = net, backprop
+
+        def __call__(self, x):
+            return self.net(x) if self.backprop else self.net(x).detach()
+
+    def surrogate(*arguments, **settings):
+        return Surrogate(*arguments, **settings)
+    """
+    program = """
+    model = library.surrogate(net)
+    for x in torch.randn(8, 5, 3):
+        loss = model(x).square().mean()
+    """
+    lines = written(fix(desk, library, NET, program, STEP))
+    assert lines == ["model = library.surrogate(net, backprop=True)"]
+
+
+def test_a_layer_that_works_in_place_and_was_copied(desk):
+    program = """
+    import copy
+    net = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.ReLU(inplace=True), nn.Linear(4, 1))
+    net = copy.deepcopy(net)
+    optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+    for x in torch.randn(8, 5, 3):
+        loss = net(x).square().mean()
+    """
+    (line,) = written(fix(desk, "", program, STEP))
+    assert "nn.ReLU(inplace=False)" in line
+
+
+def test_an_optimized_tensor_whose_name_goes_to_its_projection(desk):
+    program = """
+    weights = torch.rand(3, requires_grad=True)
+    optimizer = torch.optim.SGD([weights], lr=0.1)
+    for x in torch.randn(8, 5, 3):
+        loss = (x @ weights).square().mean()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        weights = weights.softmax(0)
+    """
+    report = fix(desk, "", program)
+    assert rules(report) == ["leaf-write"]
+    assert written(report) == ["with torch.no_grad():", "weights.copy_(weights.softmax(0))"]
+
+
+def test_a_deep_copy_of_a_model_with_several_computed_weights(desk):
+    program = """
+    import copy
+    nn.utils.weight_norm(net[0])
+    nn.utils.weight_norm(net[2])
+    optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+    first = copy.deepcopy(net)
+    for x in torch.randn(8, 5, 3):
+        loss = net(x).square().mean()
+    """
+    report = fix(desk, "", NET, program, STEP)
+    assert report.findings[0].message == "a tensor with a graph goes into a deep copy"
+    assert written(report) == [f"net[{n}].weight = net[{n}].weight.detach()" for n in (0, 2)]

@@ -10,7 +10,7 @@ import libcst as cst
 from autofix.flow.provenance import Provenance
 from autofix.flow.reuse import Kind, Reuse
 from autofix.model.reference import TOLERANT, Reference
-from autofix.model.trace import Fault, Pass, Trace, Update
+from autofix.model.trace import Fault, Pass, Stack, Trace, Update
 from autofix.source import names
 from autofix.source.code import Code, Loop, Scope, Statement
 
@@ -67,6 +67,11 @@ class Case:
     def failing_in(self, scope: Scope) -> Statement | None:
         """The statement of a function that leads to the fault."""
         return self.code.statement_at(self.fault.stack, scope)
+
+    @cached_property
+    def draws_of_data(self) -> set[Stack]:
+        """The calls that drew random numbers, but for those of the failing graph, like dropout."""
+        return set(self.trace.random) - {node.stack for node in self.fault.nodes}
 
     @property
     def training_loop(self) -> Loop | None:

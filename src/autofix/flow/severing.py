@@ -3,6 +3,7 @@
 import libcst as cst
 
 from autofix.flow.case import Case
+from autofix.flow.graph import parameters, sources
 from autofix.model.trace import Cut, Stack
 from autofix.source import names
 from autofix.source.code import Code, Node, Statement
@@ -104,6 +105,16 @@ def _has_been_trained(case: Case, statement: Statement) -> bool:
     if backward is None or loop is None or not code.contains(loop, statement):
         return "grad" in {node.attr.value for node in code.find(statement, cst.Attribute)}
     return code.start(statement) > code.start(backward)
+
+
+def replaced_weight(case: Case) -> Statement | None:
+    """Where the name of an optimized tensor went to a value computed from it, graph and all."""
+    for value in case.reuse.frontier[:1] if case.reuse.kind == "carried" else ():
+        own = {case.trace.name(key) for key in parameters(sources([value]))}
+        for statement in case.code.running(value.stack):
+            if own and own == set(names.assigned(statement)) and replaces_itself(case, statement):
+                return statement
+    return None
 
 
 def earlier_updates(case: Case) -> list[Stack]:

@@ -38,6 +38,18 @@ class State(Carriers):
         records = any(h.container in ("list", "deque") and not h.form for h in self.carriers)
         return records or (all(node.kind in _WRITES for node in self.old) and not self.is_unrolled)
 
+    @cached_property
+    def piles_up(self) -> bool:
+        """Whether it is a list that the loss gathers whole: the old items, and this step's."""
+        lines, since = {node.stack for node in self.old}, self.reuse.boundary
+        gathering = (u for u in self.reuse.consumers(*self.old) if u.kind in ("Stack", "Cat"))
+        for user in gathering:
+            items = {node.number for node in user.inputs}
+            has_new = any(node.stack in lines and node.time >= since for node in user.inputs)
+            if has_new and any(h.container == "list" and items == {*h.nodes} for h in self.holders):
+                return True
+        return False
+
     @property
     def is_only_kept(self) -> bool:
         """Whether it is a record of earlier steps, and not the state of a recurrence."""

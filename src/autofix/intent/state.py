@@ -20,6 +20,8 @@ def weigh(state: State) -> list[Evidence]:
     if state.is_replayed:
         why = "the stored values are the only way from their examples to the network"
         return [doubt(Effect.RECOMPUTE, why)]
+    if state.piles_up:
+        return [doubt(Effect.RESTART, "the list is never emptied, and the loss reads all of it")]
     if state.is_statistic or state.is_store:
         return [decides(Effect.CUT, "the value only collects what the batches produce", False)]
     if not state.is_recurrent:

@@ -27,6 +27,7 @@ from autofix.model.trace import (
     Read,
     Sighting,
     Step,
+    Switches,
     Trace,
     Update,
 )
@@ -160,6 +161,7 @@ class _Loader:
                 self._make(Read, record, rank=record["rank"] and tuple(record["rank"]))
                 for record in data.get("reads", ())
             ],
+            switches={kind: Switches(*own) for kind, own in data.get("switches", {}).items()},
             members=[Member(**record) for record in data.get("members", ())],
             attempt=self._pass(data["attempt"]) if data.get("attempt") else None,
             function=CustomFunction(**data["function"]) if "function" in data else None,

@@ -177,8 +177,9 @@ class Node:
     #: None for a leaf.
     number: int | None = None
     parameter: str = ""
-    #: For a leaf: whether it is an `nn.Parameter` that no module or variable holds.
+    #: For a leaf: whether it is an `nn.Parameter` that no module or variable holds; or is none.
     is_lost: bool = False
+    is_plain: bool = False
     operation: Operation | None = None
     #: The call of a loss function that was given it as its target.
     target_of: Operation | None = None
@@ -245,6 +246,16 @@ class Holder:
     @property
     def frame(self) -> Frame:
         return self.stack[self.depth]
+
+
+class Switches(NamedTuple):
+    """The values of an object's Boolean settings."""
+
+    #: Those of its constructor.
+    parameters: dict[str, bool]
+    attributes: dict[str, bool]
+    #: The variable that holds it.
+    path: str
 
 
 class Batch(NamedTuple):
@@ -356,6 +367,8 @@ class Fault:
     parameters: list[str] = field(default_factory=list)
     #: The variables that hold the tensor, each with its form (see Holder).
     names: dict[str, str] = field(default_factory=dict)
+    #: The same for all that hold any graph, where a deep copy fails: it may meet the others next.
+    attached: dict[str, str] = field(default_factory=dict)
     frozen: list[str] = field(default_factory=list)
     origin: str = ""
     position: int = 0
@@ -377,9 +390,8 @@ class Fault:
     members: list[Member] = field(default_factory=list)
     #: The calls of `eval()` after which a model that had trained is still in that mode.
     evaluating: list[Stack] = field(default_factory=list)
-    #: For the class of each object that the running code can reach: the values of its
-    #: constructor's Boolean parameters, and those of its Boolean attributes.
-    switches: dict[str, list[dict[str, bool]]] = field(default_factory=dict)
+    #: By the class of each object that the running code can reach.
+    switches: dict[str, Switches] = field(default_factory=dict)
 
     @property
     def roots(self) -> list[Node]:

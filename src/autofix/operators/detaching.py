@@ -119,9 +119,10 @@ def on_its_way_out(case: Case, part: Slice) -> Iterator[Edit]:
             yield Edit(code).suffix(subject or call, ".detach()")
         # The loss may need an attribute with its graph, where a copy of its owner does not.
         owners = tuple(f"{path}{mark}" for path in names.reads(code, node) for mark in ".[")
-        held = {p: tensors.detached(p, f) for p, f in fault.names.items() if p.startswith(owners)}
-        if fault.name == "__deepcopy__" and held and all(held.values()):
-            yield Edit(code).before(code.statement(node), [f"{p} = {held[p]}" for p in held])
+        held = {p: form for p, form in fault.attached.items() if form and p.startswith(owners)}
+        lines = [f"{path} = {tensors.detached(path, form)}" for path, form in held.items()]
+        if lines:
+            yield Edit(code).before(code.statement(node), lines)
     yield from _at_stores(case, part)
     yield from spots.cut_off(case, part.values, 4)
     places = [[node] for node in code.along(fault.stack)[:2]]

@@ -17,6 +17,7 @@ from autofix.source import names, outlines
 from autofix.source.code import Code, Scope
 from autofix.source.edit import Edit
 
+_MOST_LAYERS = 4
 _LITERALS = {"True": True, "False": False}
 _CREATE, _FIND_UNUSED, _REENTRANT = "create_graph", "find_unused_parameters", "use_reentrant"
 _UNSURE = Prediction(when="if this is the setting that you meant", is_sure=False)
@@ -139,6 +140,24 @@ def out_of_place_layer(case: Case, write: Operation) -> Iterator[Edit]:
                     yield edit.replace(given.value, f'{{k: v for {items} if k != "inplace"}}')
                 elif flag or names.dotted(given.value) in ("True", "inplace"):
                     yield edit.drop_argument(call, given)
+    # The layer may be a copy of the one that was built, or come from a table of factories.
+    built = case.code.innermost(write.setting)
+    if not write.name.endswith("_") and not (built and names.mentions(case.code, built, "inplace")):
+        for node in _switched_on(case, "inplace")[:_MOST_LAYERS]:
+            edit = Edit(case.code, "let this layer work out of place").replace(node.value, "False")
+            yield edit.blame(node, "makes the layer write in place")
+
+
+def _switched_on(case: Case, setting: str) -> list[cst.Arg | cst.DictElement]:
+    """Each `setting=True` and `"setting": True` in the run's files."""
+    found = []
+    for module in case.find(cst.Module, setting):
+        for node in case.code.walk(module):
+            if isinstance(node, cst.Arg | cst.DictElement) and names.dotted(node.value) == "True":
+                key = node.keyword if isinstance(node, cst.Arg) else node.key
+                if key is not None and case.code.text(key).strip("\"'") == setting:
+                    found.append(node)
+    return found
 
 
 def use_reentrant(case: Case, part: Slice) -> Iterator[Edit]:
@@ -155,12 +174,8 @@ def use_reentrant(case: Case, part: Slice) -> Iterator[Edit]:
     yield edit
     # The setting may be handed to a library, or to the call from further away.
     edit = Edit(case.code)
-    for module in case.find(cst.Module, _REENTRANT):
-        for node in case.code.walk(module):
-            if isinstance(node, cst.Arg | cst.DictElement) and names.dotted(node.value) == "True":
-                key = node.keyword if isinstance(node, cst.Arg) else node.key
-                if key is not None and case.code.text(key).strip("\"'") == _REENTRANT:
-                    edit.replace(node.value, "False").blame(node, "makes the checkpoint reentrant")
+    for node in _switched_on(case, _REENTRANT):
+        edit.replace(node.value, "False").blame(node, "makes the checkpoint reentrant")
     yield edit
 
 
@@ -206,16 +221,22 @@ def settings(case: Case, part: Slice) -> Iterator[Edit]:
         # A library may put a prefix before the setting that it hands on, such as `ddp_`.
         return {n: v for n, v in switches.items() if n in words or n.partition("_")[2] in words}
 
-    for _, attributes in case.fault.switches.values():
-        yield from _assigned(case, among_words(attributes))
-    for kind, (parameters, _) in case.fault.switches.items():
-        for name, value in among_words(parameters).items():
-            calls = case.calls({kind})
+    for switches in case.fault.switches.values():
+        yield from _assigned(case, among_words(switches.attributes))
+    for kind, switches in case.fault.switches.items():
+        for name, value in among_words(switches.parameters).items():
+            calls = case.calls({kind}) or _factories(case, switches.path)
             prediction = replace(_UNSURE, overrides=bool(case.classes(kind)))
             # Layers of one class are likely to share the fault, and would each fail in turn.
             edits = [_flipped(code, calls, name, value)] if len(calls) > 1 else []
             edits += [edit for call in calls for edit in _in_one_call(code, call, name, value)]
             yield from (edit.predicting(prediction) for edit in edits)
+
+
+def _factories(case: Case, path: str) -> list[cst.Call]:
+    """The calls whose results a variable is given. They may hand a setting on to its class."""
+    values = (s.value for s in case.find(cst.Assign, path) if names.assigned(s) == [path])
+    return [value for value in values if isinstance(value, cst.Call)]
 
 
 def _flipped(code: Code, calls: Sequence[cst.Call], name: str, value: bool) -> Edit:

@@ -92,6 +92,9 @@ def _moved(case: Case, scope: Scope, chain: set[Statement], place: Statement) ->
     moving = _makers(case, chain, block, place)
     if not moving or not legality.may_move(code, moving, place):
         return edit.void()
+    if code.running_among(moving, *case.draws_of_data):
+        when = "if it should follow the weights, with new random numbers at each step"
+        edit.predicting(Prediction(when=when, overrides=True))
     others = [s for s in block[block.index(moving[0]) :] if s not in moving]
     if isinstance(scope, cst.FunctionDef) and variables.is_constructor(scope):
         others += [method for method in code.siblings(scope) if method is not scope]

@@ -45,14 +45,15 @@ def requiring(case: Case, part: Slice) -> Iterator[Edit]:
 
 
 def _for_the_optimized(case: Case) -> Iterator[Edit]:
-    """For a list of tensors that an optimizer is given, and of which none ever required grad."""
+    """For the tensors that an optimizer is given, if none ever required grad."""
     if any(parameter.trainable for parameter in case.trace.parameters.values()):
         return
     for built in filter(None, map(case.code.statement_at, case.trace.built)):
         call = names.value_of(built)
-        if isinstance(call, cst.Call) and call.args and (path := names.dotted(call.args[0].value)):
+        given = call.args[0].value if isinstance(call, cst.Call) and call.args else None
+        if given and (names.dotted(given) or names.receiver(given)):
             item = names.unused_name(case.code, built, ("weight", "tensor"))
-            lines = [f"for {item} in {path}:", f"\t{item}.requires_grad_()"]
+            lines = [f"for {item} in {case.code.text(given)}:", f"\t{item}.requires_grad_()"]
             yield Edit(case.code, "let the optimized tensors train").before(built, lines)
 
 
@@ -100,7 +101,8 @@ def make_leaf(case: Case, part: Slice) -> Iterator[Edit]:
 def in_place(case: Case, part: Slice) -> Iterator[Edit]:
     """For `w = w - rate * w.grad`, and the like updates below it."""
     code = case.code
-    first = part.stores[0] if part.stores and case.fault.kind in ("rebound", "no-graph") else None
+    is_a_weight = case.fault.kind in ("rebound", "no-graph", "spoilt") and not part.state
+    first = part.stores[0] if part.stores and is_a_weight else None
     if first is None or not severing.replaces_itself(case, first):
         return
     later = takewhile(lambda s: severing.replaces_itself(case, s), code.below(first))

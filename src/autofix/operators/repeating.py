@@ -123,7 +123,7 @@ def _chain(
     earlier = ((s, names.last_name(target)) for s in built_on for target in names.targets(s))
     starts = [statement for statement, name in earlier if variables.is_start(code, statement, name)]
     # An action that was drawn has had its reward, so it must not be drawn again.
-    drawing = set(code.running(*case.trace.random))
+    drawing = set(code.running(*case.draws_of_data))
     drawing -= set(code.running(*(node.stack for node in case.fault.nodes)))
     repeatable = [statement for statement in between if statement not in drawing]
     derived = set(names.fed_by(code, core, repeatable)) & set(names.feeding(code, user))

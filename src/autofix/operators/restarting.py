@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 import libcst as cst
 
@@ -10,7 +11,7 @@ from autofix.flow.case import Case
 from autofix.flow.graph import sources
 from autofix.flow.slice import Slice
 from autofix.flow.state import State
-from autofix.model.decision import Prediction
+from autofix.model.decision import Effect, Prediction, doubt
 from autofix.model.trace import Holder
 from autofix.operators import loops
 from autofix.source import names, scopes
@@ -47,12 +48,20 @@ def per_step(case: Case, part: Slice) -> Iterator[Edit]:
                 yield Edit(case.code).after(end, loops.for_each(cover, paths, spell)[0])
 
 
+def emptied(case: Case, part: Slice) -> Iterator[Edit]:
+    for scope, cover in part.state.groups if part.state and part.state.piles_up else ():
+        if end := case.end_of_step(scope):
+            paths = [holder.path for holder in cover]
+            for lines in loops.for_each(cover, paths, loops.template("{0}.clear()")):
+                yield Edit(case.code).after(end, lines)
+
+
 def per_call(case: Case, part: Slice) -> Iterator[Edit]:
     """For a step that runs several sequences through one network, such as two views of a batch."""
     if (state := part.state) is None or state.is_only_kept or not (calls := state.several_calls):
         return
     for scope, group in variables.by_frame(case.code, state.holders):
-        for lines in _method_calls(state, group, calls[0], starts=True):
+        for _, lines in _method_calls(state, group, calls[0], starts=True):
             edit = Edit(case.code).predicting(_UNSURE)
             for call in calls if scope is case.code.scope(calls[0]) else ():
                 edit.before(call, lines)
@@ -92,13 +101,16 @@ def _place(state: State, scope: Scope) -> Statement | None:
 
 
 def _by_method(state: State, group: list[Holder], place: Statement, starts: bool) -> Iterator[Edit]:
-    for lines in _method_calls(state, group, place, starts):
-        yield Edit(state.code).before(place, lines).predicting(_UNSURE)
+    for name, lines in _method_calls(state, group, place, starts):
+        why = doubt(Effect.RESTART, f"training never calls `{name}`")
+        is_unused = not state.restarts_by_itself and not state.is_only_kept
+        prediction = replace(_UNSURE, evidence=(why,) if is_unused else ())
+        yield Edit(state.code).before(place, lines).predicting(prediction)
 
 
 def _method_calls(
     state: State, group: list[Holder], place: Statement, starts: bool
-) -> Iterator[list[str]]:
+) -> Iterator[tuple[str, list[str]]]:
     """Only a run shows what a method does. The program's own choice among them is tried first."""
     every = (m for holder in group for m in holder.methods if m.starts == starts and not m.is_hook)
     methods = [method for method in every if len(method.required) <= starts]
@@ -114,7 +126,7 @@ def _method_calls(
         owners = {first.owner, *(m.owner for m in others if not m.owner.startswith(first.owner))}
         for argument in sizes if first.required else [""]:
             spell = loops.template(f"{{0}}.{name}({argument})")
-            yield from loops.for_each(group, sorted(owners), spell)
+            yield from ((name, lines) for lines in loops.for_each(group, sorted(owners), spell))
 
 
 def _as_elsewhere(state: State, place: Statement) -> Iterator[Edit]:

@@ -123,6 +123,7 @@ OPERATORS = [
     Operator(_CUT, contexts.value_unrecorded, "compute the value without a graph"),
     Operator(_CUT, detaching.round_the_spoilt, "compute the older value without a graph"),
     Operator(Effect.RESTART, restarting.per_step, "start each step from a fresh state"),
+    Operator(Effect.RESTART, restarting.emptied, "empty the list after each step"),
     Operator(Effect.RESTART, summing.left_out, "start the sum afresh"),
     Operator(Effect.RESTART_SEQUENCE, restarting.per_call, "start each call afresh"),
     Operator(Effect.RESTART_SEQUENCE, restarting.per_sequence, "start each sequence afresh"),

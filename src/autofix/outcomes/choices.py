@@ -45,7 +45,7 @@ def when(fix: Fix) -> str:
 
 def in_favour(search: Search, fix: Fix) -> tuple[str, ...]:
     effects = search.way_of(fix).effects
-    evidence = [*fix.candidate.prediction.evidence, *fix.problem.symptom.evidence]
+    evidence = [*fix.evidence, *fix.problem.symptom.evidence]
     return tuple(dict.fromkeys(piece.text for piece in evidence if piece.favours in effects))
 
 

@@ -1,5 +1,6 @@
 """A value outlives its step with its graph attached."""
 
+from autofix.flow import severing
 from autofix.flow.case import Case
 from autofix.flow.slice import Slice
 from autofix.flow.state import State
@@ -15,6 +16,8 @@ def diagnose(case: Case) -> Symptom | None:
     code, event = case.code, case.reuse.event
     if case.reuse.kind != "carried" or event is None or (state := State(case)).is_scratch_list:
         return None
+    if severing.replaced_weight(case):  # see `leaf-write`
+        return None
     name = f"`{state.carriers[0].path}`" if state.carriers else "a value"
     evidence = intent.weigh(state)
     question = f"Should {name} carry over from one step to the next?"
@@ -26,6 +29,9 @@ def diagnose(case: Case) -> Symptom | None:
     if state.is_only_kept:
         question = f"Should gradients go through what this step adds to {name}?"
         when = {Effect.SAME: "if gradients should go through what this step adds"}
+    if state.piles_up:
+        question = f"Should the loss read the earlier steps' items of {name} too?"
+        when = {Effect.SAME: "if it should, as constants", Effect.RESTART: "if only its own"}
     if state.read_too_early:
         question = f"Should a step read its own {name.removeprefix('a ')}, or the last step's?"
         when = {Effect.SAME: "if the last step's", Effect.OTHER_VALUE: "if its own"}

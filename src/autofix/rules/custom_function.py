@@ -26,6 +26,7 @@ _ADVICE = {
     "forward": "Save only tensors with `save_for_backward`; keep other values on `ctx`.",
     "backward": "Its backward takes one gradient per output, and `ctx.saved_tensors` is a tuple.",
 }
+_IN_A_LIBRARY = "The Function is a library's. Its error may say which uses it does not support."
 
 
 def diagnose(case: Case) -> Symptom | None:
@@ -41,7 +42,7 @@ def diagnose(case: Case) -> Symptom | None:
         # With the other problems, no run of the original gets past the Function.
         concerns=Level.NOTHING if facts.problem in ("own-output", "view") else Level.VALUES,
         question=f"What should `{facts.name}` give in its forward and its backward?",
-        advice=_ADVICE[facts.problem],
+        advice=_ADVICE[facts.problem] if found else _IN_A_LIBRARY,
     )
 
 

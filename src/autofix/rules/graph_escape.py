@@ -10,6 +10,7 @@ from autofix.model.decision import Effect, Level, decides, doubt
 from autofix.model.reference import DETACHED, SHIFTED
 from autofix.model.trace import Cut
 from autofix.rules.base import Symptom
+from autofix.source import names
 from autofix.source.code import Statement
 from autofix.verify import gradients
 
@@ -33,7 +34,10 @@ def diagnose(case: Case) -> Symptom | None:
     goes_back = [decides(Effect.CONNECT, "the loss depends on it")]
     needed = replace(symptom, concerns=Level.VALUES, evidence=goes_back, when={})
     if is_copy:
-        is_bare = "tensor" in fault.names.values()
+        read = {
+            path for node in case.code.along(fault.stack) for path in names.reads(case.code, node)
+        }
+        is_bare = any(fault.names.get(path) == "tensor" for path in read)
         if not is_bare or case.survey(DETACHED).trained.issuperset(fault.parameters):
             return symptom
         message = "the loss depends on a deep copy, which cannot carry a graph"

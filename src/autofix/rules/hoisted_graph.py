@@ -29,6 +29,9 @@ def diagnose(case: Case) -> Symptom | None:
     if any(leaf.is_lost for leaf in sources(untrained)):
         evidence = [doubt(Effect.CONNECT, "it is made from an `nn.Parameter`")]
         when = {Effect.SAME: "if it is fixed", Effect.CONNECT: "if it is meant to train"}
+    elif any(_may_be_a_librarys(case, leaf) for leaf in sources(untrained)):
+        evidence = [doubt(Effect.RECOMPUTE, "a library makes it from a tensor that requires grad")]
+        when = {Effect.SAME: "if it is fixed, and that tensor is not to train"}
     elif untrained:
         when = {}
     elif optimizers.idle_part(case):
@@ -45,6 +48,12 @@ def diagnose(case: Case) -> Symptom | None:
         advice=f"Detach {name} if it is a fixed target; otherwise compute it inside the loop.",
         extent=len(reuse.frontier),
     )
+
+
+def _may_be_a_librarys(case: Case, leaf: Node) -> bool:
+    """As in a store of parameters, which gets its optimizers only once they have been used."""
+    readers = (frame for user in leaf.users for frame in user.stack[-1:])
+    return leaf.is_plain and any(not case.code.editable(frame.unit) for frame in readers)
 
 
 def _old_values(case: Case) -> list[Node]:

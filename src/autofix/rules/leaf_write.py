@@ -7,6 +7,7 @@ from autofix.intent import writes as intent
 from autofix.model.decision import Effect, Level
 from autofix.model.trace import Stack
 from autofix.rules.base import Symptom
+from autofix.source.code import Statement
 
 
 def diagnose(case: Case) -> Symptom | None:
@@ -18,6 +19,8 @@ def diagnose(case: Case) -> Symptom | None:
         return _not_a_leaf(case) if found is None and fault.made != fault.stack else found
     if fault.kind == "no-graph":
         return next(filter(None, (_rebound(case, e) for e in severing.earlier_updates(case))), None)
+    if statement := severing.replaced_weight(case):
+        return _replaced(case, statement, "goes through its spent graph")
     if fault.kind != "leaf-write":
         return None
     node = code.innermost(fault.stack)
@@ -38,14 +41,18 @@ def diagnose(case: Case) -> Symptom | None:
 
 def _rebound(case: Case, made: Stack) -> Symptom | None:
     """`w = w - rate * w.grad` makes a new tensor, which is no longer the leaf that is trained."""
-    code, statement = case.code, case.code.statement_at(made)
+    statement = case.code.statement_at(made)
     if statement is None or not severing.replaces_itself(case, statement):
         return None
-    missed = code.site(case.fault.stack, "which has no gradient")
+    return _replaced(case, statement, "which has no gradient" if made != case.fault.stack else "")
+
+
+def _replaced(case: Case, statement: Statement, failure: str) -> Symptom:
+    code = case.code
     return Symptom(
         message="an update replaces a trained tensor with a computed one",
         cause=code.site(statement, "makes a new tensor"),
-        related=[missed] if made != case.fault.stack else [],
+        related=[code.site(case.fault.stack, failure)] if failure else [],
         slice=Slice(stores=[statement]),
         concerns=Level.VALUES,
         question="Should the update change the trained tensor itself?",

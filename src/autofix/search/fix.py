@@ -6,7 +6,7 @@ from functools import cached_property
 from autofix.diagnosing import Problem
 from autofix.flow import growth
 from autofix.flow.graph import parameters
-from autofix.model.decision import Effect, Level
+from autofix.model.decision import Effect, Evidence, Level
 from autofix.model.trace import Trace, last_part
 from autofix.search.generating import Candidate
 from autofix.source import changes
@@ -37,6 +37,11 @@ class Fix:
         return Effect.SAME if is_same or is_idle else self.candidate.effect
 
     @property
+    def evidence(self) -> list[Evidence]:
+        """What speaks for it, now that its run has shown its effect."""
+        return [e for e in self.candidate.prediction.evidence if e.favours is self.effect]
+
+    @property
     def level(self) -> Level:
         """How far it departs from the source as it is written."""
         difference, least = self.verdict.difference, self.candidate.effect.least
@@ -59,7 +64,7 @@ class Fix:
         if self.candidate.effect is Effect.CUT:
             if self.problem.slice.state is not None:
                 # With no reference to hold it to, it may cut the value in only some steps.
-                return self.candidate.prediction.reference is None
+                return self.candidate.prediction.reference is None or self._cuts_a_term_off
             return bool(self.starves)
         # A fresh start that differs from the first step's is not the author's first value. And a
         # call or setting that was found by trying should leave alone the steps that ran well.
@@ -144,9 +149,13 @@ class Fix:
 
     @property
     def _cuts_a_term(self) -> bool:
+        return any(value.term for value in self.problem.slice.values) or self._cuts_a_term_off
+
+    @property
+    def _cuts_a_term_off(self) -> bool:
+        """As its own run shows."""
         edited = [statement.lines for statement in self._changes.written]
-        is_hoisted_term = any(value.term for value in self.problem.slice.values)
-        return is_hoisted_term or bool(soundness.keeps_terms_alive(self.run.trace, edited))
+        return bool(soundness.keeps_terms_alive(self.run.trace, edited))
 
     @property
     def _leak(self) -> int:

@@ -69,7 +69,7 @@ class Stage:
     def evidence(self) -> list[Evidence]:
         """The rule's, and what has come to light in the search."""
         fixes = (fix for twins in self._survivors.values() for fix in twins[:1])
-        found = (piece for fix in fixes for piece in fix.candidate.prediction.evidence)
+        found = (piece for fix in fixes for piece in fix.evidence)
         return [*self.problem.symptom.evidence, *found]
 
     def ways(self) -> list[Way]:

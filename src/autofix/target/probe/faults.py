@@ -114,6 +114,7 @@ def _of_operands(
             "name": name,
             "parameters": keys,
             "names": _names(watcher, first),
+            "attached": _attached(watcher) if name == "__deepcopy__" else {},
             "made": made_at(watcher, first),
             "wanted": bool(kwargs.get("requires_grad")),
             "again": watcher.stacks.current() in watcher.operations.flagging,
@@ -202,6 +203,7 @@ def snapshot(
         if graph.is_leaf(node):
             entry["parameter"] = next(iter(watcher.ledger.keys([node.variable])), "")
             entry["is_lost"] = id(node.variable) in lost
+            entry["is_plain"] = not isinstance(node.variable, torch.nn.Parameter)
         else:
             number = entry["number"] = numbering.of(node)
             entry["operation"] = watcher.operations.maker(node)
@@ -364,6 +366,12 @@ def _names(watcher: Watcher, tensor: torch.Tensor) -> dict[str, str]:
     found = holders.find(watcher.stacks.user_frames())
     base = private.base(tensor)
     holding = (each for each in found if any(private.base(t) is base for t in each.tensors))
+    return {holder.path: holders.form(holder.value) for holder in holding}
+
+
+def _attached(watcher: Watcher) -> dict[str, str]:
+    found = holders.find(watcher.stacks.user_frames())
+    holding = (holder for holder in found if not all(map(private.is_leaf, holder.tensors)))
     return {holder.path: holders.form(holder.value) for holder in holding}
 
 

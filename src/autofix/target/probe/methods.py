@@ -12,6 +12,7 @@ import torch
 
 from ..system import code_map
 from ..system.origins import is_installed
+from .stacks import is_user_file
 
 #: With these a method may write to any attribute.
 _WRITE_BY_NAME = frozenset({"setattr", "register_buffer", "buffers", "named_buffers"})
@@ -71,15 +72,16 @@ def _methods(kind: type) -> list[_Method]:
     found: dict[str, _Method] = {}
     from_libraries: set[str] = set()
     for parent in reversed(kind.__mro__):
-        if parent.__module__.startswith(("torch.", "builtins")):
-            continue
         for name, member in vars(parent).items():
             function = member.__func__ if isinstance(member, classmethod) else member
             if not isinstance(function, types.FunctionType) or name.startswith("__"):
                 continue
-            function = inspect.unwrap(function)
+            function = inspect.unwrap(function, stop=_wraps_no_function)
+            code = code_map.original(function.__code__)
+            # By the function's own file: a library may add methods to torch's classes.
+            if not is_user_file(code.co_filename):
+                continue
             found.pop(name, None)
-            code = code_map.original(getattr(function, "__code__", _methods.__wrapped__.__code__))
             is_library = is_installed(code.co_filename)
             method = _described(name, function, code, name in from_libraries and not is_library)
             if method:
@@ -87,6 +89,10 @@ def _methods(kind: type) -> list[_Method]:
             if is_library:
                 from_libraries.add(name)
     return list(found.values())
+
+
+def _wraps_no_function(wrapper: Any) -> bool:
+    return not isinstance(wrapper.__wrapped__, types.FunctionType)
 
 
 def _returns_a_value(code: types.CodeType) -> bool:

@@ -12,13 +12,14 @@ from . import holders
 _MOST_OBJECTS, _DEEPEST = 1500, 3
 
 
-def find(frames: list[FrameType]) -> dict[str, list[dict[str, bool]]]:
-    """By class: the Boolean parameters of its constructor, and its Boolean attributes."""
-    pending = deque((value, 0) for frame in frames for value in holders.variables(frame).values())
-    found: dict[str, list[dict[str, bool]]] = {}
+def find(frames: list[FrameType]) -> dict[str, list[Any]]:
+    """By class, as `model.trace.Switches`."""
+    variables = (pair for frame in frames for pair in holders.variables(frame).items())
+    pending = deque((name, value, 0) for name, value in variables)
+    found: dict[str, list[Any]] = {}
     seen: set[int] = set()
     while pending and len(seen) < _MOST_OBJECTS:
-        value, depth = pending.popleft()
+        path, value, depth = pending.popleft()
         if id(value) in seen or not holders.has_members(value):
             continue
         seen.add(id(value))
@@ -28,10 +29,10 @@ def find(frames: list[FrameType]) -> dict[str, list[dict[str, bool]]]:
             given = {
                 name: own.get(name, default) for name, default in _of_constructor(kind).items()
             }
-            found[kind.__name__] = [given, own]
+            found[kind.__name__] = [given, own, path]
         if depth < _DEEPEST:
-            pending.extend((member, depth + 1) for _, member in holders.members(value))
-    return {name: settings for name, settings in found.items() if any(settings)}
+            pending.extend((path + step, part, depth + 1) for step, part in holders.members(value))
+    return {name: facts for name, facts in found.items() if any(facts[:2])}
 
 
 def _of_constructor(kind: Any) -> dict[str, bool]:
