@@ -18,6 +18,7 @@ _REDUCES = {"Mean", "Var", "Std", "VarMean", "StdMean", "Sum", "Max", "Min", "Am
 _REDUCES |= {"Median", "Mm", "IndexAdd", "LinalgVectorNorm"}
 _WRITES = {"CopySlices", "IndexPut", "IndexCopy"}
 _ARRANGES = _WRITES | {"Cat", "Stack", "Index", "Slice", "Select", "Clone", "View", "Copy"}
+#: A loss that grows by this factor in one step has leapt.
 _LEAP = 20
 _RNN_KERNELS = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
 

@@ -93,13 +93,14 @@ def weigh_leaf(case: Case, node: Node) -> list[Evidence]:
         return [decides(Effect.NEW_TENSOR, _IN_FORWARD)]
     if any(read.attr.value == "grad" for read in code.find(code.statement(node), cst.Attribute)):
         return []
-    if code.loops(node) and writes.caller_sees(code, node):
+    # As in `for weight in weights:`, where the tensor is one of many.
+    items = [name for loop in code.loops(node)[:1] for name in names.assigned(loop)]
+    written = names.writes(code, code.statement(node))
+    if written.intersection(items) and writes.caller_sees(code, node):
         return []  # nothing would read a new tensor
     if fault.in_forward:
         return _in_forward(case, node)
-    # As in `for weight in weights:`, where the tensor is one of many.
-    picked = {name for loop in code.loops(node)[:1] for name in names.assigned(loop)[-1:]}
-    is_one_of_many = picked & names.writes(code, code.statement(node))
+    is_one_of_many = written.intersection(items[-1:])
     if fault.has_gradient or (fault.trained and fault.passes) or is_one_of_many:
         return []
     if fault.takes_graph and not fault.trained:

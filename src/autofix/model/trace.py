@@ -177,8 +177,9 @@ class Node:
     #: None for a leaf.
     number: int | None = None
     parameter: str = ""
-    #: For a leaf: whether it is an `nn.Parameter` that no module or variable holds; or is none.
+    #: For a leaf: whether it is an `nn.Parameter` that no module or variable holds.
     is_lost: bool = False
+    #: For a leaf: whether it is a plain tensor, and no `nn.Parameter`.
     is_plain: bool = False
     operation: Operation | None = None
     #: The call of a loss function that was given it as its target.
