@@ -642,3 +642,74 @@ def test_a_deep_copy_of_a_model_with_several_computed_weights(desk):
     report = fix(desk, "", NET, program, STEP)
     assert report.findings[0].message == "a tensor with a graph goes into a deep copy"
     assert written(report) == [f"net[{n}].weight = net[{n}].weight.detach()" for n in (0, 2)]
+
+
+REFUSING = """
+def ratio(new, old):
+    if old.requires_grad:
+        raise RuntimeError("stored values have a graph")
+    if len(old) > 5:
+        raise RuntimeError("too many")
+    return (new - old).exp()
+
+def curvature(weight):
+    assert weight.grad.grad_fn is not None
+    return torch.autograd.grad(weight.grad.sum(), weight)[0]
+"""
+COMPARING = """
+for x in torch.randn(8, {rows}, 3):
+    old = {old}
+    loss = library.ratio(net(x + 1), old).mean()
+"""
+
+
+def test_a_function_that_refuses_a_graph_with_an_error_of_its_own(desk):
+    report = fix(desk, REFUSING, NET, COMPARING.format(rows=5, old="net(x)"), STEP)
+    assert (rules(report), written(report)) == (["graph-escape"], ["old = net(x).detach()"])
+
+
+def test_another_error_after_such_a_test_is_no_autograd_fault(desk):
+    report = fix(desk, REFUSING, NET, COMPARING.format(rows=6, old="net(x).detach()"), STEP)
+    assert (report.status, report.findings) == ("inconclusive", ())
+
+
+def test_a_function_that_insists_on_a_graph_with_an_error_of_its_own(desk):
+    program = """
+    for x in torch.randn(8, 5, 3):
+        optimizer.zero_grad()
+        net(x).square().mean().backward()
+        print(library.curvature(net[0].weight).norm().item())
+        optimizer.step()
+    """
+    lines = written(fix(desk, REFUSING, NET, program))
+    assert lines == ["net(x).square().mean().backward(create_graph=True)"]
+
+
+def test_a_head_with_normalised_weights_may_be_meant_to_train_the_trunk(desk):
+    program = """
+    centres = nn.Parameter(torch.randn(4, 2))
+    heads = torch.optim.SGD([centres], lr=0.1)
+    for x in torch.randn(8, 5, 3):
+        optimizer.zero_grad()
+        heads.zero_grad()
+        features = net[:2](x)
+        (features @ nn.functional.normalize(centres, dim=0)).logsumexp(1).mean().backward()
+        net[2](features).square().mean().backward()
+        optimizer.step()
+        heads.step()
+    """
+    assert len(offered(fix(desk, "", NET, program))) == 2
+
+
+def test_an_input_that_is_overwritten_with_its_result_is_a_question(desk):
+    program = """
+    warp = nn.Linear(3, 3)
+    optimizer = torch.optim.SGD(warp.parameters(), lr=0.1)
+    fixed = torch.rand(5, 3)
+    image = fixed.roll(1, 1)
+    for _ in range(8):
+        image = warp(image)
+        loss = (image - fixed).square().mean()
+    """
+    first, second = offered(fix(desk, "", program, STEP))
+    assert (first, second) == (["image = fixed.roll(1, 1)"], ["image = image.detach()"])

@@ -49,5 +49,7 @@ def needed_parameters(case: Case, part: Slice) -> frozenset[str]:
     if is_next_step or part.total is not None:
         return parameters(case.reuse.fresh)
     if fault.kind == "escape":
-        return frozenset(fault.parameters if fault.name in ("numpy", "__array__") else ())
+        return frozenset(
+            fault.parameters if fault.name in ("numpy", "__array__", "refusal") else ()
+        )
     return parameters(fault.nodes) if fault.kind == "spoilt" and not part.passes else frozenset()

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import libcst as cst
 
+from autofix.flow import variables
 from autofix.flow.carriers import Carriers
 from autofix.flow.graph import LAYERS, parameters, reach, sources, uses
 from autofix.model.trace import Node, Operation
@@ -147,6 +148,19 @@ class State(Carriers):
         seen = reach(self.fault.roots, lambda node: () if node.stack == line else node.inputs)
         is_summary = now > 2 and sum(node.stack == line for node in seen) == 1
         return is_summary or (before != now and not self.is_kernel)
+
+    @property
+    def overwrites_its_input(self) -> bool:
+        """True for `image = warp(image)`: data are replaced by a result that reads nothing new."""
+        code, loop = self.code, self.case.training_loop
+        if loop is None or len(self.stores) != 1 or not code.contains(loop, self.stores[0]):
+            return False
+        own = names.writes(code, self.stores[0])
+        changing = names.reads(code, self.stores[0]) & names.writes(code, loop)
+        starts = (start for path in own for start in names.definitions(code, path, loop)[:1])
+        values = list(filter(None, map(names.value_of, starts)))
+        is_data = bool(values) and not any(variables.is_blank(code, value) for value in values)
+        return changing == own and is_data
 
     @property
     def spoils_the_loss(self) -> bool:

@@ -74,6 +74,8 @@ def _for_resetting(state: State) -> Iterator[Evidence]:
     if state.picks_between_steps and state.has_rows([]):
         yield doubt(restart, "each step draws a random pick")
     if not state.is_unrolled:
+        if state.overwrites_its_input and not state.restarts_by_itself:
+            yield doubt(restart, "each step overwrites its input with its result")
         return
     if batch and batch.rows > 1 and order is Order.UNKNOWN and state.has_rows([batch.rows]):
         order = Order.OTHER_ROWS

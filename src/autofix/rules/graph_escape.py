@@ -31,6 +31,9 @@ def diagnose(case: Case) -> Symptom | None:
         when={Effect.SAME: "if its other uses should train"},
         advice="Detach the value where it is stored or converted.",
     )
+    if fault.name == "refusal":  # no repair gets the original past it
+        message = "a tensor with a graph goes into a function that refuses one"
+        return replace(symptom, message=message, concerns=Level.VALUES)
     goes_back = [decides(Effect.CONNECT, "the loss depends on it")]
     needed = replace(symptom, concerns=Level.VALUES, evidence=goes_back, when={})
     if is_copy:

@@ -36,13 +36,9 @@ def of_backward(
             "lineage": watcher.feeding.lineage(subject),
         }
     if dead:
-        # An optimizer's step reads `.grad` with recording off, where no such read is followed.
-        if any(weight.grad is dead[0] for weight in watcher.ledger.every_tensor()):
-            watcher.cuts.gradient_read(dead[0])
-        origins = watcher.cuts.of(dead[0]) or watcher.cuts.rebuilt("backward")
         return {
             "kind": "no-graph",
-            "origins": sorted(origins),
+            "origins": _origins(watcher, dead[0]) or sorted(watcher.cuts.rebuilt("backward")),
             "frozen": _frozen(watcher),
         } | _recording(watcher)
     seeds = arguments.get("grad_tensors"), arguments.get("grad_outputs")
@@ -158,6 +154,9 @@ def of_crash(watcher: Watcher, error: BaseException) -> Fault | None:
         return None
     code, names = traceback.tb_frame.f_code, traceback.tb_frame.f_locals
     stack = watcher.stacks.of_traceback(error.__traceback__)
+    if (refused := watcher.operations.refusals.tensor_behind(traceback)) is not None:
+        with private.unobserved():
+            return _of_refusal(watcher, refused, stack)
     if isinstance(error, AttributeError) and getattr(error, "name", "") == "backward":
         origins = sorted(watcher.cuts.rebuilt("backward", stack)) if watcher.cuts.escapes else []
         return {"kind": "no-graph", "stack": stack, "origins": origins} if origins else None
@@ -172,6 +171,25 @@ def of_crash(watcher: Watcher, error: BaseException) -> Fault | None:
     if code is torch.nn.Module.__setattr__.__code__:
         return {"kind": "rebound", "stack": stack, "made": stack}
     return None
+
+
+def _of_refusal(watcher: Watcher, tensor: torch.Tensor, stack: int) -> Fault | None:
+    """A leaf, or a constant that never had a graph, is refused for what it is."""
+    if not private.is_leaf(tensor):
+        nodes = graph.walk([private.node_of(tensor)])
+        facts: Fault = {"kind": "escape", "name": "refusal", "stack": stack}
+        facts["parameters"] = watcher.ledger.keys(graph.leaves(nodes))
+        return snapshot(watcher, [tensor], nodes, {}) | facts | {"block": private.address(tensor)}
+    origins = [] if tensor.requires_grad else _origins(watcher, tensor)
+    return {"kind": "no-graph", "stack": stack, "origins": origins} if origins else None
+
+
+def _origins(watcher: Watcher, constant: torch.Tensor) -> list[int]:
+    """The cuts that a tensor without a graph comes from."""
+    # An optimizer's step reads `.grad` with recording off, where no such read is followed.
+    if any(weight.grad is constant for weight in watcher.ledger.every_tensor()):
+        watcher.cuts.gradient_read(constant)
+    return sorted(watcher.cuts.of(constant))
 
 
 def made_at(watcher: Watcher, tensor: torch.Tensor) -> int | None:

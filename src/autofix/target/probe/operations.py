@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
 import torch
 from torch.overrides import TorchFunctionMode
 
-from . import graph, learning, numbering, private
+from . import graph, learning, numbering, private, refusals
 from .cuts import ESCAPES, LOSSES, NONE, Origins
 
 if TYPE_CHECKING:
@@ -110,6 +111,7 @@ class Operations(TorchFunctionMode):
         self.old_uses = 0
         #: The number of the first node since the last pass.
         self.horizon = 0
+        self.refusals = refusals.Refusals()
         self._looked: set[int] = set()
         self._data: weakref.ref[torch.Tensor] | None = None
 
@@ -125,6 +127,8 @@ class Operations(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if name == "__get__":
             name = getattr(func.__self__, "__name__", "")  # type: ignore[attr-defined]
+        if name in refusals.TESTS:
+            self.refusals.tested(args[0], sys._getframe(1))
         if name in _INERT or (self._watcher.only_updates and not torch.is_grad_enabled()):
             return func(*args, **(kwargs or {}))
         if not self._watcher.sees_operations:  # a thread keeps the mode after tracing has ended

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .watcher import Watcher
 
 _RELABELS = frozenset({"T", "Transpose", "Permute", "View", "ToCopy", "Expand"})
+_PRODUCTS = frozenset({"Mm", "Addmm", "Mv", "Bmm", "Convolution", "Cdist", "EuclideanDist"})
 _NEED_NO_WEIGHT = frozenset({"Add", "Sub", "Cat", "Stack"})
 
 
@@ -40,12 +41,18 @@ def downstream(watcher: Watcher, nodes: list[private.Node]) -> list[int]:
     for node in filter(graph.is_leaf, nodes):
         if parameter := watcher.ledger.find(node.variable):
             owners[node] = set(parameter.optimizers)
+    fed = {
+        number: graph.leading_to(nodes, (leaf for leaf, own in owners.items() if number in own))
+        for number in set().union(*owners.values())
+    }
     found: set[int] = set()
-    for number in set().union(*owners.values()):
-        fed = graph.leading_to(nodes, (leaf for leaf, own in owners.items() if number in own))
-        for node in fed:
+    for number, made in fed.items():
+        for node in made:
             for child in map(_behind_relabels, graph.inputs(node)):
                 found |= owners.get(child, set()) - {number}
+                # The weight may be normalised first, as a class's centre is.
+                if graph.kind(node) in _PRODUCTS and child not in made:
+                    found |= {other for other in fed if child in fed[other]}
     return sorted(found)
 
 
