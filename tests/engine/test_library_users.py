@@ -239,10 +239,16 @@ def test_a_library_is_not_told_to_undo_its_own_switch(desk):
 def test_a_hoisted_value_of_a_tensors_subclass(desk):
     library = """
     class Pose(torch.Tensor):
-        pass
+        @classmethod
+        def __torch_function__(cls, function, types, arguments=(), settings=None):
+            assert all(pose.frame == "world" for pose in arguments if type(pose) is Pose)
+            with torch._C.DisableTorchFunctionSubclass():
+                return function(*arguments, **settings or {})
 
     def pose(angles):
-        return angles.exp().as_subclass(Pose)
+        made = angles.exp().as_subclass(Pose)
+        made.frame = "world"
+        return made
     """
     program = """
     turn = library.pose(net[0].weight)

@@ -71,7 +71,7 @@ def install() -> None:
     _wrap(private.loader_iterator(), "__next__", _batch_fetched)
     _wrap(torch, "from_numpy", partial(_unseen_by_modes, "from_numpy"))
     for owner, name in _SHOWN_TO_NO_MODE:
-        _wrap(owner, name, _as_an_operation)
+        _wrap(owner, name, _as_subclass if name == "as_subclass" else _as_an_operation)
     _wrap(type(torch.autograd.Variable), "__call__", _variable)
     _wrap_draws(random, ("shuffle",), ("choice", "choices", "sample", "randrange", "randint"))
     when_imported("numpy.random", _wrap_numpy_draws)
@@ -282,6 +282,12 @@ def _as_an_operation(watcher: Watcher, original: Wrapper, /, *args: Any, **kwarg
         return watcher.operations.__torch_function__(original, (), args, kwargs)
     finally:
         private.insert_mode(watcher.operations, position)
+
+
+def _as_subclass(watcher: Watcher, original: Wrapper, /, *args: Any, **kwargs: Any) -> Any:
+    """The result is only half made, so the probe's look at it must not run its class's code."""
+    with private.without_subclasses():
+        return _as_an_operation(watcher, original, *args, **kwargs)
 
 
 def _variable(watcher: Watcher, original: Wrapper, kind: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -31,6 +31,7 @@ LeafNode = _C._functions.AccumulateGrad
 nodes_made = _C._autograd._get_sequence_nr
 #: A context in which no torch function mode sees anything.
 unobserved = _C.DisableTorchFunction
+without_subclasses = _C.DisableTorchFunctionSubclass
 modes_are_on = _C._is_torch_function_mode_enabled
 without_autocast = _C._DisableAutocast
 without_transforms = _C._DisableFuncTorch
