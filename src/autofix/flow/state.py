@@ -160,7 +160,7 @@ class State(Carriers):
         starts = (start for path in own for start in names.definitions(code, path, loop)[:1])
         values = list(filter(None, map(names.value_of, starts)))
         is_data = bool(values) and not any(variables.is_blank(code, value) for value in values)
-        return changing == own and is_data
+        return changing == own and is_data and all(h.form == "tensor" for h in self.carriers)
 
     @property
     def spoils_the_loss(self) -> bool:

@@ -76,12 +76,8 @@ class Parker:
 
     def _has_trained_on(self) -> bool:
         latest = max((copy.passes for copy in self._copies), default=0)
-        passes: int = self._session.watcher.pass_count - latest
-        if self._is_eager:
-            return passes >= 1
-        # The next look may have been set before training began, when less was worth a copy.
-        self._next_look = max(self._next_look, self._began + _LEAST_SAVING_IN_TRAINING)
-        return passes >= _LEAST_PASSES and time.monotonic() >= self._next_look
+        since: int = self._session.watcher.pass_count - latest
+        return since >= (1 if self._is_eager else _LEAST_PASSES)
 
     def _park(self) -> bool:
         """Returns True in a resumed trial."""
