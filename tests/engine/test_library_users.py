@@ -271,22 +271,28 @@ def test_a_normaliser_that_is_computed_once_is_not_taken_for_a_target(desk):
     ]
 
 
+PROJECTED = """
+factors = [torch.rand(4, 2, requires_grad=True) for _ in range(2)]
+optimizer = torch.optim.SGD(factors, lr=0.1)
+for _ in range(8):
+    loss = (factors[0] @ factors[1].T - 0.1).square().mean()
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    with torch.no_grad():
+        factors = [factor.clamp(min=0) for factor in factors]
+"""
+
+
 def test_a_list_of_weights_that_is_replaced(desk):
-    program = """
-    factors = [torch.rand(4, 2, requires_grad=True) for _ in range(2)]
-    optimizer = torch.optim.SGD(factors, lr=0.1)
-    for _ in range(8):
-        loss = (factors[0] @ factors[1].T - 0.1).square().mean()
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-        with torch.no_grad():
-            factors = [factor.clamp(min=0) for factor in factors]
-    """
-    assert written(fix(desk, "", program)) == [
-        "for factor in factors:",
-        "factor.copy_(factor.clamp(min=0))",
-    ]
+    lines = written(fix(desk, "", PROJECTED))
+    assert lines == ["for factor in factors:", "factor.copy_(factor.clamp(min=0))"]
+
+
+def test_a_loop_over_that_list_overwrites_no_other_variable(desk):
+    program = PROJECTED.replace("- 0.1", "- factor.mean()")
+    report = fix(desk, "", "factor = torch.ones(1)", program)
+    assert (report.status, report.diff) == ("unfixed", "")
 
 
 def test_an_action_is_not_drawn_again(desk):
@@ -540,7 +546,9 @@ def test_a_reset_that_only_a_run_reveals_makes_a_question(desk):
     """
     report = fix(desk, library, NET, program, STEP)
     assert offered(report)[0] == ["neuron.reset()"]
-    assert report.choices[0].evidence == ("training never calls `reset`",)
+    assert report.choices[0].evidence == (
+        "`reset` starts it afresh, and is not called between steps",
+    )
 
 
 def test_records_that_pile_up_in_a_penalty_are_not_cut_off(desk):

@@ -75,12 +75,10 @@ def recorded(case: Case, part: Slice) -> Iterator[Edit]:
         return
     # A function that only takes a derivative of what it is handed has nothing to record.
     starts = code.running(*(cut.stack for cut in cuts)) or code.running(fault.stack)[1:]
-    for inner in code.functions(fault.stack)[:1]:
-        # Recording may have been off since before it was called, and it may be a fit of its own.
-        if inner not in map(code.scope, starts):
-            starts.insert(
-                0 if fault.call == "backward" else len(starts), code.after_docstring(inner)[0]
-            )
+    # Recording may have been off since before the innermost function, which may be a whole fit.
+    unvisited = set(code.functions(fault.stack)[:1]) - set(map(code.scope, starts))
+    tops = [code.after_docstring(function)[0] for function in unvisited]
+    starts = tops + starts if fault.call == "backward" else starts + tops
     # A derivative need not reach every weight, as with a bias; nor need it train any.
     reached = [key for cut in cuts for key in cut.parameters] if fault.call != "grad" else []
     needs = Prediction(needs=frozenset(reached))

@@ -54,7 +54,10 @@ def _for_the_optimized(case: Case) -> Iterator[Edit]:
         if given and (names.dotted(given) or names.receiver(given)):
             item = names.unused_name(case.code, built, ("weight", "tensor"))
             lines = [f"for {item} in {case.code.text(given)}:", f"\t{item}.requires_grad_()"]
-            yield Edit(case.code, "let the optimized tensors train").before(built, lines)
+            edit = Edit(case.code, "let the optimized tensors train").before(built, lines)
+            # Of all of a model's parameters, only some may be meant.
+            when = "if all of them are to train"
+            yield edit.predicting(Prediction(when=when, overrides=not names.dotted(given)))
 
 
 def detached_first(case: Case, part: Slice) -> Iterator[Edit]:
@@ -118,9 +121,19 @@ def _updated(code: Code, run: list[Statement], clears: bool) -> Edit:
     for update in run:
         path, value = code.text(names.targets(update)[0]), names.value_of(update) or update
         lines += _writes(code, path, value, clears)
+        if isinstance(value, cst.ListComp) and _would_shadow(code, value):
+            edit.void()
     if not names.is_unrecorded(code, run[0]):
         lines = [f"with {edit.torch(run[0])}.no_grad():", *("\t" + line for line in lines)]
     return edit.rewrite(run, lines)
+
+
+def _would_shadow(code: Code, comprehension: cst.ListComp) -> bool:
+    """Whether its variables, as those of a loop, would overwrite others that the function needs."""
+    scope = code.scope(comprehension)
+    binding = (*code.statements(scope), *code.loops(comprehension))
+    taken = {*names.parameters(scope), *(path for s in binding for path in names.assigned(s))}
+    return any(names.dotted(item) in taken for item in names.parts(comprehension.for_in.target))
 
 
 def _writes(code: Code, path: str, value: Node, clears: bool) -> list[str]:

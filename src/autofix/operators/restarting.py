@@ -102,9 +102,10 @@ def _place(state: State, scope: Scope) -> Statement | None:
 
 def _by_method(state: State, group: list[Holder], place: Statement, starts: bool) -> Iterator[Edit]:
     for name, lines in _method_calls(state, group, place, starts):
-        why = doubt(Effect.RESTART, f"training never calls `{name}`")
-        is_unused = not state.restarts_by_itself and not state.is_only_kept
-        prediction = replace(_UNSURE, evidence=(why,) if is_unused else ())
+        # The rule knows only of the methods whose source shows a first value.
+        why = doubt(Effect.RESTART, f"`{name}` starts it afresh, and is not called between steps")
+        is_news = not (state.restarts_by_itself or state.is_only_kept or state.unused_resets)
+        prediction = replace(_UNSURE, evidence=(why,) if is_news else ())
         yield Edit(state.code).before(place, lines).predicting(prediction)
 
 

@@ -64,7 +64,7 @@ class Fix:
         if self.candidate.effect is Effect.CUT:
             if self.problem.slice.state is not None:
                 # With no reference to hold it to, it may cut the value in only some steps.
-                return self.candidate.prediction.reference is None or self._cuts_a_term_off
+                return self.candidate.prediction.reference is None or self._shows_a_constant_term
             return bool(self.starves)
         # A fresh start that differs from the first step's is not the author's first value. And a
         # call or setting that was found by trying should leave alone the steps that ran well.
@@ -149,11 +149,10 @@ class Fix:
 
     @property
     def _cuts_a_term(self) -> bool:
-        return any(value.term for value in self.problem.slice.values) or self._cuts_a_term_off
+        return any(value.term for value in self.problem.slice.values) or self._shows_a_constant_term
 
     @property
-    def _cuts_a_term_off(self) -> bool:
-        """As its own run shows."""
+    def _shows_a_constant_term(self) -> bool:
         edited = [statement.lines for statement in self._changes.written]
         return bool(soundness.keeps_terms_alive(self.run.trace, edited))
 
