@@ -169,8 +169,11 @@ class Review:
         if only_steps_differ and self._has_other_steps_to_choose(concerns):
             summary = f"The patch is right only if you meant other steps: it {loose.objection}."
             return Ruling("inconclusive", summary, loose.verification, loose.objection)
-        # The broken script may feed a step with a pass that autofix's own patch keeps from it too.
-        if only_steps_differ and any(verifier.SCHEDULE not in v.failed for v in possible.values()):
+        # A step that comes too early may use a pass which autofix's own patch keeps from it too.
+        steps_alike = any(
+            not v.failed & {verifier.SCHEDULE, verifier.FED} for v in possible.values()
+        )
+        if only_steps_differ and steps_alike and self._error and _is_about_order(self._error):
             loose = self._verdict(self._as_written(Level.STEPS))
         if loose.objection and not loose.unproven:
             # With no fault to go by, the original may be what is wrong.
